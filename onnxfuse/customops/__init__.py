@@ -1,0 +1,1 @@
+"""Source in, library out: the runtime, the toolchain, the cache, and calling a library from Python."""

@@ -1,0 +1,118 @@
+"""A built library, called from Python through its kernels' plain C entry."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import CFUNCTYPE, POINTER, c_char, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from onnxfuse.customops.cache import loadable
+from onnxfuse.errors import OnnxfuseError
+from onnxfuse.format.body import Array
+from onnxfuse.kernels.schedule import Kernel
+
+# Waking one of Python's threads costs about this many additions.
+GRAIN = 20_000_000
+
+
+class KernelError(OnnxfuseError):
+    """A kernel refused its inputs. `step` is the place, in its body, of the node that did."""
+
+    def __init__(self, step: int, message: str) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("shape", c_void_p), ("rank", c_size_t))
+
+
+_Task = CFUNCTYPE(None, c_void_p, c_size_t)
+_Allocate = CFUNCTYPE(c_void_p, c_void_p, c_size_t, POINTER(c_int64), c_size_t)
+_Parallel = CFUNCTYPE(None, c_void_p, _Task, c_void_p, c_size_t)
+
+
+class _Call(ctypes.Structure):
+    """kernel.h's of_call, and after it what the callbacks need."""
+
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("inputs", POINTER(_Tensor)),
+        ("allocate", _Allocate),
+        ("parallel", _Parallel),
+        ("grain", c_int64),
+        ("isa", c_int32),
+        ("failed", c_int32),
+        ("step", c_int32),
+        ("scratch", c_void_p),
+        ("message", c_char * 128),
+        ("outputs", ctypes.py_object),
+    )
+
+
+@_Allocate  # type: ignore[untyped-decorator]
+def _allocate(address: int, number: int, shape: Any, rank: int) -> int:
+    """Replaces an output's type with its array."""
+    call = _Call.from_address(address)
+    try:
+        call.outputs[number] = array = np.empty(shape[:rank], call.outputs[number])
+    except BaseException:  # an exception cannot cross the kernel, which must not go on without memory
+        call.failed, call.message = 1, b"out of memory"
+        return 0
+    return int(array.ctypes.data)
+
+
+@_Parallel  # type: ignore[untyped-decorator]
+def _parallel(call: int, task: Any, argument: int, count: int) -> None:
+    tasks = iter(range(count))
+
+    def work() -> None:
+        for number in tasks:
+            task(argument, number)
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(count, os.cpu_count() or 1) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            helper.result()
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(os.cpu_count(), "onnxfuse")
+
+
+class Library:
+    def __init__(self, content: bytes, suffix: str) -> None:
+        self.path = loadable(content, suffix)
+        self._dll = ctypes.CDLL(str(self.path))
+        self._dll.onnxfuse_find.restype = c_void_p
+        self._dll.onnxfuse_domain.restype = c_char_p
+        self.domain: str = self._dll.onnxfuse_domain().decode()
+        self.best_isa: int = self._dll.onnxfuse_isa()
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._dll.onnxfuse_find(name.encode()))
+
+    def run(
+        self, kernel: Kernel, inputs: Sequence[Array], isa: int | None = None, grain: int = GRAIN
+    ) -> list[Array]:
+        """The inputs must have the kernel's element types."""
+        arrays = [np.asarray(array, order="C") for array in inputs]
+        shapes = [(c_int64 * array.ndim)(*array.shape) for array in arrays]
+        tensors = [(a.ctypes.data, ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)]
+        outputs: list[Any] = [buffer.dtype.numpy() for buffer in kernel.outputs]
+        entry = self._dll.onnxfuse_find(kernel.body.name.encode())
+        isa = self.best_isa if isa is None else isa
+        call = _Call(entry, (_Tensor * len(tensors))(*tensors), _allocate, _parallel, grain, isa, outputs=outputs)
+        if self._dll.onnxfuse_run(ctypes.byref(call)):
+            raise KernelError(call.step, call.message.decode())
+        return outputs

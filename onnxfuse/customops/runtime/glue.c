@@ -1,0 +1,179 @@
+// Registers each kernel with onnxruntime as one exactly typed custom op.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+#include "ort.h"
+
+// Handing work to one of onnxruntime's threads, which spin between tasks, costs about this many additions.
+enum { GRAIN = 100000 };
+
+#define TRY(expression)                        \
+    do {                                       \
+        ort_status *const status = expression; \
+        if (status) return status;             \
+    } while (0)
+
+typedef struct {
+    ort_op op;
+    const of_kernel *kernel;
+    int isa;
+} custom_op;
+
+// One node of one session.
+typedef struct {
+    ort_api *api;
+    const custom_op *op;
+    char names[];  // of the original nodes: quoted, one to a line, in the order of the steps
+} node;
+
+typedef struct {
+    of_call call;
+    ort_api *api;
+    void *context;
+    ort_status *status;
+} run;
+
+static void note(run *state, ort_status *status) {
+    if (status) state->status = status, state->call.failed = 1;
+}
+
+static void *allocate(of_call *call, size_t output, const int64_t *shape, size_t rank) {
+    run *state = (run *)call;
+    void *value, *data = NULL;
+    note(state, ORT(state->api, KernelContext_GetOutput)(state->context, output, shape, rank, &value));
+    if (!call->failed) note(state, ORT(state->api, GetTensorMutableData)(value, &data));
+    return data;
+}
+
+static void parallel(of_call *call, void (*task)(void *, size_t), void *argument, size_t count) {
+    run *state = (run *)call;
+    note(state, ORT(state->api, KernelContext_ParallelFor)(state->context, task, count, 0, argument));
+}
+
+static ort_status *blame(const node *self, const of_call *call) {
+    const char *name = self->names;
+    for (int step = 0; step < call->step && strchr(name, '\n'); step++) name = strchr(name, '\n') + 1;
+    char message[1024];
+    const size_t length = strcspn(name, "\n");
+    snprintf(message, sizeof message, "node %.*s: %s", length < 800 ? (int)length : 800, name, call->message);
+    return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT, message);
+}
+
+static ort_status *compute(void *instance, void *context) {
+    const node *self = instance;
+    const of_kernel *kernel = self->op->kernel;
+    of_tensor inputs[OF_MAX_INPUTS];
+    for (size_t k = 0; k < kernel->inputs; k++) {
+        const void *value;
+        int type;
+        TRY(ORT(self->api, KernelContext_GetInput)(context, k, &value));
+        TRY(ORT(self->api, GetTensorElementTypeAndShapeDataReference)(value, &type, &inputs[k].shape, &inputs[k].rank));
+        if (type != kernel->types[k])
+            return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT, "an input's type is not the kernel's");
+        TRY(ORT(self->api, GetTensorData)(value, &inputs[k].data));
+    }
+    run state = {
+        {.kernel = kernel, .inputs = inputs, .allocate = allocate, .parallel = parallel, .grain = GRAIN, .isa = self->op->isa},
+        .api = self->api,
+        .context = context,
+    };
+    if (!onnxfuse_run(&state.call)) return NULL;
+    return state.status ? state.status : blame(self, &state.call);
+}
+
+static ort_status *create(const ort_op *op, ort_api *api, const void *info, void **instance) {
+    size_t size = 0;
+    TRY(ORT(api, KernelInfoGetAttribute_string)(info, "nodes", NULL, &size));
+    node *self = malloc(sizeof *self + size);
+    if (!self) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, "out of memory");
+    self->api = api;
+    self->op = (const custom_op *)op;
+    ort_status *status = ORT(api, KernelInfoGetAttribute_string)(info, "nodes", self->names, &size);
+    if (status)
+        free(self);
+    else
+        *instance = self;
+    return status;
+}
+
+static const of_kernel *kernel_of(const ort_op *op) { return ((const custom_op *)op)->kernel; }
+static const char *name(const ort_op *op) { return kernel_of(op)->name; }
+static const char *provider(const ort_op *op) { return (void)op, "CPUExecutionProvider"; }
+static size_t input_count(const ort_op *op) { return kernel_of(op)->inputs; }
+static size_t output_count(const ort_op *op) { return kernel_of(op)->outputs; }
+static int input_type(const ort_op *op, size_t k) { return kernel_of(op)->types[k]; }
+static int output_type(const ort_op *op, size_t k) { return kernel_of(op)->types[input_count(op) + k]; }
+// Stands for both "required" and "in the provider's own memory".
+static int usual(const ort_op *op, size_t k) { return (void)op, (void)k, 0; }
+static void destroy(void *instance) { free(instance); }
+
+// onnxruntime keeps pointers to the domain and its ops until it unloads the library.
+typedef struct {
+    ort_api *api;
+    void *domain;
+    custom_op ops[];
+} registry;
+
+static registry *shared;
+
+static void release(registry *self) {
+    if (self && self->domain) ORT(self->api, ReleaseCustomOpDomain)(self->domain);
+    free(self);
+}
+
+__attribute__((destructor)) static void unload(void) { release(shared); }
+
+static ort_status *fill(registry *self) {
+    TRY(ORT(self->api, CreateCustomOpDomain)(of_domain, &self->domain));
+    const int isa = onnxfuse_isa();
+    for (size_t k = 0; of_kernels[k].name; k++) {
+        const ort_op op = {
+            .version = ORT_VERSION,
+            .GetName = name,
+            .GetExecutionProviderType = provider,
+            .GetInputType = input_type,
+            .GetInputTypeCount = input_count,
+            .GetOutputType = output_type,
+            .GetOutputTypeCount = output_count,
+            .GetInputCharacteristic = usual,
+            .GetOutputCharacteristic = usual,
+            .GetInputMemoryType = usual,
+            .CreateKernelV2 = create,
+            .KernelComputeV2 = compute,
+            .KernelDestroy = destroy,
+        };
+        self->ops[k] = (custom_op){op, &of_kernels[k], isa};
+        TRY(ORT(self->api, CustomOpDomain_Add)(self->domain, &self->ops[k].op));
+    }
+    return NULL;
+}
+
+OF_EXPORT ort_status *RegisterCustomOps(void *options, const ort_api_base *base) {
+    size_t count = 0;
+    while (of_kernels[count].name) count++;
+    if (!count) return NULL;
+
+    ort_api *api = base->GetApi(ORT_VERSION);
+    if (!api) {
+        char message[128];
+        snprintf(message, sizeof message, "onnxfuse's libraries need onnxruntime 1.%d or newer; this is %.20s",
+                 ORT_VERSION, base->GetVersionString());
+        return ORT(base->GetApi(1), CreateStatus)(ORT_ERROR_FAIL, message);
+    }
+    registry *self = __atomic_load_n(&shared, __ATOMIC_ACQUIRE);
+    if (!self) {
+        registry *made = calloc(1, sizeof *made + count * sizeof *made->ops);
+        if (!made) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, "out of memory");
+        made->api = api;
+        ort_status *status = fill(made);
+        if (!status && __atomic_compare_exchange_n(&shared, &self, made, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            self = made;
+        else
+            release(made);
+        if (status) return status;
+    }
+    return ORT(api, AddCustomOpDomain)(options, self->domain);
+}

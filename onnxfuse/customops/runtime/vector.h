@@ -1,0 +1,294 @@
+// The primitives on vectors, for any width. The kernel defines OF_WIDEST, the bytes in its widest type.
+#pragma once
+
+#include "kernel.h"
+
+#if defined __AVX512F__
+#define OF_REGISTER 64
+#define OF_FOR_ISA(name) name##_avx512
+#elif defined __AVX2__
+#define OF_REGISTER 32
+#define OF_FOR_ISA(name) name##_avx2
+#else
+#define OF_REGISTER 16
+#define OF_FOR_ISA(name) name##_baseline
+#endif
+
+// A value of two registers interleaves two chains of dependent operations. GCC would keep it in memory.
+#ifdef __clang__
+#define OF_LANES (2 * OF_REGISTER / OF_WIDEST)
+#else
+#define OF_LANES (OF_REGISTER / OF_WIDEST)
+#endif
+
+#define OF_INLINE static inline __attribute__((always_inline, unused))
+#define OF_VECTOR(name, element) typedef element name __attribute__((vector_size(sizeof(element) * OF_LANES)))
+OF_VECTOR(f32, float);
+OF_VECTOR(f64, double);
+OF_VECTOR(i8, int8_t);
+OF_VECTOR(i16, int16_t);
+OF_VECTOR(i32, int32_t);
+OF_VECTOR(i64, int64_t);
+OF_VECTOR(u8, uint8_t);
+OF_VECTOR(u16, uint16_t);
+OF_VECTOR(u32, uint32_t);
+OF_VECTOR(u64, uint64_t);
+
+#if OF_WIDEST == 1
+typedef i8 mask;
+#elif OF_WIDEST == 2
+typedef i16 mask;
+#elif OF_WIDEST == 4
+typedef i32 mask;
+#else
+typedef i64 mask;
+#endif
+
+#define OF_TRUE (-1)
+#define OF_NAN __builtin_nan("")
+#define OF_INFINITY __builtin_inf()
+#define OF_ELEMENT(type) __typeof__(((type){0})[0])
+#define OF_PLAIN(a) __typeof__(-(a))  // without const
+#define OF_BY_LANE(like, expression)                                           \
+    ({                                                                         \
+        OF_PLAIN(like) lanes;                                                  \
+        for (int lane = 0; lane < OF_LANES; lane++) lanes[lane] = (expression); \
+        lanes;                                                                 \
+    })
+
+// Subtracting zero keeps a -0.0, as adding it would not.
+#define of_const(type, number) ((OF_ELEMENT(type))(number) - (type){0})
+#define of_convert(type, a) __builtin_convertvector(a, type)
+#define of_bitcast(type, a) ((type)(a))
+
+// Integers wrap around because kernels are compiled with -fwrapv.
+#define of_add(a, b) ((a) + (b))
+#define of_sub(a, b) ((a) - (b))
+#define of_mul(a, b) ((a) * (b))
+#define of_neg(a) (-(a))
+#define of_shl(a, b) ((a) << (b))
+#define of_quotient(a, b) ((a) / (b))
+
+#define of_not(a) (~(a))
+#define of_less(a, b) of_convert(mask, (a) < (b))
+#define of_less_equal(a, b) of_convert(mask, (a) <= (b))
+#define of_equal(a, b) of_convert(mask, (a) == (b))
+
+#ifdef __clang__
+#define OF_CHOOSABLE(a) OF_ELEMENT(OF_PLAIN(a)) __attribute__((ext_vector_type(OF_LANES)))
+#define of_select(condition, a, b)                                                     \
+    ({                                                                                 \
+        typedef OF_CHOOSABLE(a) choice;                                                \
+        typedef OF_CHOOSABLE((a) < (a)) chooser;                                       \
+        (OF_PLAIN(a))(of_convert(chooser, condition) ? (choice)(a) : (choice)(b));     \
+    })
+#define of_any(condition) (__builtin_reduce_or(condition) < 0)
+#define OF_ELEMENTWISE(name, a) __builtin_elementwise_##name(a)
+#define OF_FUSED(a, b, c) __builtin_elementwise_fma(a, b, c)
+#else
+#define of_select(condition, a, b)                                    \
+    ({                                                                \
+        typedef __typeof__((a) < (a)) chooser;                        \
+        const chooser chosen = of_convert(chooser, condition);        \
+        (OF_PLAIN(a))((chosen & (chooser)(a)) | (~chosen & (chooser)(b))); \
+    })
+OF_INLINE int of_any(mask condition) {
+    OF_ELEMENT(mask) any = 0;
+    for (int lane = 0; lane < OF_LANES; lane++) any |= condition[lane];
+    return any < 0;
+}
+#define OF_BUILTIN(name, a) _Generic((a)[0], float: __builtin_##name##f, double: __builtin_##name)
+#define OF_ELEMENTWISE(name, a) OF_BY_LANE(a, OF_BUILTIN(name, a)((a)[lane]))
+#define OF_FUSED(a, b, c) OF_BY_LANE(a, OF_BUILTIN(fma, a)((a)[lane], (b)[lane], (c)[lane]))
+#endif
+
+#define of_rare(condition, usual, otherwise)                                \
+    ({                                                                      \
+        OF_PLAIN(usual) result = usual;                                     \
+        if (__builtin_expect(of_any(condition), 0)) {                       \
+            const OF_PLAIN(usual) instead = otherwise;                      \
+            result = of_select(condition, instead, result);                 \
+        }                                                                   \
+        result;                                                             \
+    })
+
+#define of_sqrt(a) OF_ELEMENTWISE(sqrt, a)
+
+#if defined __x86_64__ && !defined __AVX2__
+// The first x86-64 has neither FMA nor rounding instructions.
+#define of_mad(a, b, c) ((a) * (b) + (c))
+OF_INLINE f32 of_fma(f32 a, f32 b, f32 c) {
+    return of_convert(f32, of_convert(f64, a) * of_convert(f64, b) + of_convert(f64, c));
+}
+// Adding and subtracting the first float that has no fraction rounds to nearest; `step` then corrects that.
+#define OF_ROUND(a, step)                                                                  \
+    ({                                                                                     \
+        typedef OF_PLAIN(a) real;                                                          \
+        typedef __typeof__((a) < (a)) bits;                                                \
+        const real big = of_const(real, sizeof((a)[0]) == 4 ? 0x1p23 : 0x1p52);            \
+        const bits sign = (bits)(a) & (bits)of_const(real, -0.0);                          \
+        const real size = (real)((bits)(a) ^ sign), nearest = (real)((bits)(size + big - big) | sign); \
+        const real whole = (real)((bits)(nearest + of_convert(real, step)) | sign);        \
+        of_select(of_less(size, big), whole, a);                                           \
+    })
+#define of_rint(a) OF_ROUND(a, (bits){0})
+#define of_floor(a) OF_ROUND(a, nearest > (a))
+#define of_ceil(a) OF_ROUND(a, -(nearest < (a)))
+#else
+#define of_mad OF_FUSED
+#define of_fma OF_FUSED
+#define of_rint(a) OF_ELEMENTWISE(rint, a)
+#define of_floor(a) OF_ELEMENTWISE(floor, a)
+#define of_ceil(a) OF_ELEMENTWISE(ceil, a)
+#endif
+
+// An instruction with no portable spelling is applied to a value one register at a time.
+#define OF_EACH_REGISTER(bytes) _Pragma("GCC unroll 16") for (size_t at = 0; at < (bytes); at += OF_REGISTER)
+#define OF_COPY_REGISTER(to, from, bytes) __builtin_memcpy(to, from, (bytes) < OF_REGISTER ? (bytes) : OF_REGISTER)
+
+OF_INLINE f32 of_ldexp(f32 a, f32 n) {
+#ifdef __AVX512F__
+    OF_EACH_REGISTER(sizeof a) {
+        float __attribute__((vector_size(64))) x = {0}, y = {0};
+        OF_COPY_REGISTER(&x, (char *)&a + at, sizeof a);
+        OF_COPY_REGISTER(&y, (char *)&n + at, sizeof a);
+        x = __builtin_ia32_scalefps512_mask(x, y, x, -1, 4);
+        OF_COPY_REGISTER((char *)&a + at, &x, sizeof a);
+    }
+    return a;
+#else
+    // In two halves, since 2**n may be out of range where the result is not. The sum's low bits are n + 254.
+    const u32 biased = (u32)(n + (0x1.8p23f + 254)), half = biased >> 1;
+    return a * (f32)(half << 23) * (f32)((biased - half) << 23);
+#endif
+}
+
+#if defined __clang__ && (defined __F16C__ || defined __aarch64__)
+OF_VECTOR(f16, _Float16);
+#define of_from_half(bits) of_convert(f32, (f16)(bits))
+#define of_to_half(a) ((u16)of_convert(f16, a))
+#else
+OF_INLINE f32 of_from_half(u16 bits) {
+    const u32 wide = of_convert(u32, bits), size = wide & 0x7FFF;
+    const u32 normal = (size << 13) + (112 << 23), special = normal | 0x7F800000;
+    const u32 denormal = (u32)(of_convert(f32, (i32)size) * 0x1p-24f);
+    const u32 finite = of_select(of_less(size, 0x400), denormal, normal);
+    return (f32)(of_select(of_less(size, 0x7C00), finite, special) | (wide ^ size) << 16);
+}
+
+OF_INLINE u16 of_to_half(f32 a) {
+    const i32 size = (i32)a & 0x7FFFFFFF;
+    const i32 normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+    const i32 denormal = (i32)((f32)size + 0.5f) - 0x3F000000;  // the sum's last bit is worth 2**-24
+    const i32 special = 0x7C00 | ((size > 0x7F800000) & 0x200);
+    const i32 finite = of_select(of_less(size, 113 << 23), denormal, normal);
+    return of_convert(u16, of_select(of_less(size, 143 << 23), finite, special) | ((i32)a >> 16 & 0x8000));
+}
+#endif
+
+OF_INLINE uint64_t of_raise(uint64_t base, uint64_t exponent) {
+    uint64_t result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+// Unrolled, these loops of calls would be most of a kernel's code.
+#define OF_CALL_BY_LANE(a, b, expression)                                       \
+    ({                                                                          \
+        union { OF_PLAIN(a) all; OF_ELEMENT(OF_PLAIN(a)) at[OF_LANES]; } x = {a}, y = {b}; \
+        _Pragma("GCC unroll 1") for (int lane = 0; lane < OF_LANES; lane++) x.at[lane] = (expression); \
+        (void)y, x.all;                                                         \
+    })
+#define of_integer_power(a, b) OF_CALL_BY_LANE(a, b, of_raise(x.at[lane], y.at[lane]))
+#define of_libm1(name, a) OF_CALL_BY_LANE(a, a, __builtin_##name(x.at[lane]))
+#define of_libm2(name, a, b) OF_CALL_BY_LANE(a, b, __builtin_##name(x.at[lane], y.at[lane]))
+
+// Moves the first `bytes` of a vector of `size` bytes, and touches no memory beyond them.
+#ifdef __AVX512F__
+typedef char of_piece __attribute__((vector_size(64)));
+#define OF_PIECE_MASK(left) ((left) >= 64 ? ~0ull : (left) > 0 ? (1ull << (left)) - 1 : 0)
+#define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, OF_PIECE_MASK(left))
+#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_storedquqi512_mask(to, piece, OF_PIECE_MASK(left))
+#define OF_MASKABLE(size) 1
+#elif defined __AVX2__
+typedef int of_piece __attribute__((vector_size(32)));
+#define OF_PIECE_MASK(left) ((of_piece){0, 4, 8, 12, 16, 20, 24, 28} < (int)(left))
+#define OF_READ_PIECE(from, left) __builtin_ia32_maskloadd256(from, OF_PIECE_MASK(left))
+#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_maskstored256(to, OF_PIECE_MASK(left), piece)
+#define OF_MASKABLE(size) ((size) >= 4 * OF_LANES)
+#endif
+
+OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t bytes, int whole) {
+#ifdef OF_MASKABLE
+    if (!whole && OF_MASKABLE(size)) {
+        OF_EACH_REGISTER(size) {
+            const of_piece piece = OF_READ_PIECE((const void *)(from + at), bytes - (int64_t)at);
+            OF_COPY_REGISTER(vector + at, &piece, size);
+        }
+        return;
+    }
+#endif
+    __builtin_memcpy(vector, from, whole ? size : (size_t)bytes);
+}
+
+OF_INLINE void of_write(const char *vector, size_t size, char *to, int64_t bytes, int whole) {
+#ifdef OF_MASKABLE
+    if (!whole && OF_MASKABLE(size)) {
+        OF_EACH_REGISTER(size) {
+            of_piece piece = {0};
+            OF_COPY_REGISTER(&piece, vector + at, size);
+            OF_WRITE_PIECE((void *)(to + at), piece, bytes - (int64_t)at);
+        }
+        return;
+    }
+#endif
+    __builtin_memcpy(to, vector, whole ? size : (size_t)bytes);
+}
+
+// In a row's loop, `first` is the index of a vector's first lane and `count` is how many lanes are in use.
+// These values hold outside that loop, where all lanes are alike.
+static const int64_t count __attribute__((unused)) = OF_LANES;
+
+#define of_uniform(type, row)                             \
+    ({                                                    \
+        OF_ELEMENT(type) element;                         \
+        __builtin_memcpy(&element, row, sizeof element);  \
+        of_const(type, element);                          \
+    })
+#define of_load(type, row)                                                                  \
+    ({                                                                                      \
+        type loaded = {0};                                                                  \
+        const int64_t width = sizeof loaded[0];                                             \
+        of_read((char *)&loaded, sizeof loaded, (row) + first * width, count * width, whole); \
+        loaded;                                                                             \
+    })
+#define of_store(row, value)                                                                 \
+    do {                                                                                     \
+        const __typeof__(value) stored = value;                                              \
+        const int64_t width = sizeof stored[0];                                              \
+        of_write((const char *)&stored, sizeof stored, (row) + first * width, count * width, whole); \
+    } while (0)
+
+OF_INLINE mask of_in_use(int64_t count) {
+    mask used;
+    for (int lane = 0; lane < OF_LANES; lane++) used[lane] = -(lane < count);
+    return used;
+}
+#define of_trap(step, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (step), value)
+
+// The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with
+// a partial one if that aligns `anchor`, the row of a store whose elements have `width` bytes.
+#define OF_FOR_EACH_VECTOR(n, anchor, width, ...)                                              \
+    for (int64_t first = 0, head = (n) < 16 * OF_LANES ? 0 : -(uintptr_t)(anchor) % OF_REGISTER / (width) % OF_LANES;; head = 0) { \
+        if (!head)                                                                             \
+            for (; first + OF_LANES <= (n); first += OF_LANES) {                               \
+                enum { whole = 1 };                                                            \
+                __VA_ARGS__                                                                    \
+            }                                                                                  \
+        if (first == (n)) break;                                                               \
+        enum { whole = 0 };                                                                    \
+        const int64_t count = head ? head : (n) - first;                                       \
+        __VA_ARGS__                                                                            \
+        first += count;                                                                        \
+    }

@@ -1,0 +1,116 @@
+"""Bodies to and from a fused model, where each group is a node and a model-local function of one name."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from onnxfuse.errors import OnnxfuseError
+from onnxfuse.format.body import PREFIX, Body, Extract, Input, Scalar, extract
+
+DOMAIN_PREFIX = "ai.onnxfuse."
+VERSION = 1
+MIN_IR_VERSION = 8  # the first with functions
+
+# Equal groups share a function, so what differs between them is on the calling node. It also holds the
+# input types, which a function cannot hold before IR version 10 and other tools would drop.
+SIGNATURE = "signature"
+NODE_NAMES = "nodes"
+
+
+def is_group(node: ir.Node | onnx.NodeProto) -> bool:
+    return node.domain.startswith(DOMAIN_PREFIX) and node.op_type.startswith(PREFIX)
+
+
+def label(node: ir.Node) -> str:
+    """What messages call a node: its name, or else its first result's."""
+    return node.name or next((value.name for value in node.outputs if value.name), "")
+
+
+def call(group: Extract, outputs: int, domain: str, name: str) -> ir.Node:
+    """The node that stands for a group. Its node names are quoted, one to a line, for run-time errors."""
+    attributes = [
+        ir.AttrString(SIGNATURE, " ".join(map(str, group.body.inputs))),
+        ir.AttrString(NODE_NAMES, "\n".join(json.dumps(label(node)) for node in group.nodes)),
+    ]
+    return ir.Node(domain, group.body.name, group.inputs, attributes, num_outputs=outputs, name=name)
+
+
+def node_names(node: ir.Node) -> list[str]:
+    """The labels of the original nodes of a group, in the order of its steps."""
+    return [json.loads(line) for line in node.attributes[NODE_NAMES].as_string().split("\n")]
+
+
+def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
+    """The body as plain ONNX nodes, which onnxruntime inlines when it has no kernel."""
+    values = [ir.Value(name=f"x{number}") for number in range(len(body.inputs))]
+    nodes = []
+
+    def add(node: ir.Node) -> None:
+        for value in node.outputs:
+            value.name = f"v{len(values)}"
+            values.append(value)
+        node.name = f"n{len(nodes)}"
+        nodes.append(node)
+
+    for scalar in body.scalars:
+        add(ir.node("Constant", [], {"value": ir.tensor(scalar.numpy(), dtype=scalar.dtype)}))
+    for step in body.steps:
+        operands = [None if number is None else values[number] for number in step.operands]
+        attributes = dict(step.attributes)
+        add(ir.node(step.op_type, operands, attributes, domain=step.domain, num_outputs=len(step.results)))
+
+    graph = ir.Graph(
+        values[: len(body.inputs)],
+        [values[number] for number in body.outputs],
+        nodes=nodes,
+        opset_imports={node.domain: opsets[node.domain] for node in nodes},
+    )
+    declared = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in (SIGNATURE, NODE_NAMES)]
+    return ir.Function(domain, body.name, graph=graph, attributes=declared)
+
+
+def calls(model: ir.Model) -> list[ir.Node]:
+    """Every group in a model, those inside If, Loop and Scan too."""
+    return [node for node in model.graph.all_nodes() if is_group(node)]
+
+
+def stored(model: ir.Model) -> tuple[str, list[Body]]:
+    """A fused model's domain and its distinct bodies, each verified against the hash in its name."""
+    nodes = {node.op_identifier(): node for node in calls(model)}
+    domains = {node.domain for node in nodes.values()}
+    if len(domains) > 1:
+        raise OnnxfuseError("it joins several fused models; join the originals, then optimize the result")
+    domain = domains.pop() if domains else ""
+    if (version := model.opset_imports.get(domain, VERSION)) > VERSION and domain:
+        raise OnnxfuseError(f"it has format version {version}, which needs a newer onnxfuse")
+    return domain, [_body(node, model.functions.get(key)) for key, node in sorted(nodes.items())]
+
+
+def _body(node: ir.Node, definition: ir.Function | None) -> Body:
+    advice = "fuse last, after version and float16 converters, starting from the original model"
+    if definition is None:
+        raise OnnxfuseError(f"another tool dropped the body of {node.op_type!r}: {advice}")
+    try:
+        body = _read(definition, node.attributes[SIGNATURE].as_string().split())
+    except (KeyError, ValueError, TypeError, OnnxfuseError):
+        body = None
+    if body is None or body.name != node.op_type:
+        raise OnnxfuseError(f"another tool changed the body of {node.op_type!r}: {advice}")
+    return body
+
+
+def _read(definition: ir.Function, signature: Sequence[str]) -> Body | None:
+    kinds: dict[ir.Value, Input | Scalar] = {}
+    kinds.update(zip(definition.inputs, map(Input.parse, signature), strict=True))
+    steps = []
+    for node in definition:
+        if node.op_identifier() == ("", "Constant", ""):
+            kinds[node.outputs[0]] = Scalar.of(node.attributes["value"].as_tensor())
+        else:
+            steps.append(node)
+    group = extract(steps, definition.outputs, definition.opset_imports, kinds.__getitem__)
+    return group.body if group.inputs == list(definition.inputs) else None

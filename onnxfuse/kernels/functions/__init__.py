@@ -1,0 +1,1 @@
+"""Functions of elements, written in primitives once for every back end."""

@@ -1,0 +1,184 @@
+"""exp, log, and the functions built on them. The float32 forms are branch-free, special values included."""
+
+from __future__ import annotations
+
+import math
+
+from onnxfuse.kernels.definitions import single
+from onnxfuse.kernels.dtypes import F32, I32
+from onnxfuse.kernels.functions import coefficients
+from onnxfuse.kernels.functions.basic import (
+    absolute,
+    at_most,
+    bitcast,
+    clamp,
+    convert,
+    copysign,
+    equal,
+    ldexp,
+    libm,
+    mad,
+    polynomial,
+    select,
+    sqrt,
+)
+from onnxfuse.kernels.ir import Routine, Value, const
+
+exp, expm1, log, log1p, erf, erfc = map(libm, ["exp", "expm1", "log", "log1p", "erf", "erfc"])
+sinh, cosh, tanh, asinh, acosh, atanh = map(libm, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
+
+LN2 = math.log(2)
+LN2_HIGH = 0.693359375  # nine bits, so that its product with an exponent is exact without FMA
+# Adding this to a small float32 rounds it to a whole number, which is then in the sum's low bits.
+ROUNDER = 1.5 * 2**23
+# float32's erf is 1 from here on.
+ERF_LIMIT = 4.0
+
+
+def _reduce(x: Value) -> tuple[Value, Value]:
+    """(n, r) with x = n ln 2 + r, n whole and |r| <= ln 2 / 2."""
+    n = mad(x, 1 / LN2, ROUNDER) - ROUNDER
+    return n, mad(n, LN2_HIGH - LN2, mad(n, -LN2_HIGH, x))
+
+
+def scaled_exp(x: Value, doublings: int = 0) -> Value:
+    """exp(x) * 2**doublings, for |x| < 150."""
+    n, r = _reduce(x)
+    return ldexp(polynomial(r, (1, 1, *coefficients.EXP)), n + doublings if doublings else n)
+
+
+def _small_expm1(r: Value) -> Value:
+    return mad(r * r, polynomial(r, coefficients.EXP), r)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    """exp(x) - 1, for |x| < 88."""
+    n, r = _reduce(x)
+    scale = ldexp(1, n)
+    return mad(scale, _small_expm1(r), scale - 1)
+
+
+def small_exp2m1(f: Value) -> Value:
+    """2**f - 1, for |f| <= 1/2."""
+    return f * polynomial(f, coefficients.EXP2)
+
+
+@exp.when(single)
+@Routine
+def _exp(x: Value) -> Value:
+    return scaled_exp(clamp(x, -105, 89))
+
+
+@expm1.when(single)
+@Routine
+def _expm1(x: Value) -> Value:
+    n, r = _reduce(clamp(x, -20, 89))
+    half = ldexp(0.5, n)  # 2**128 would overflow where the result does not
+    return select(absolute(x) < 2**-25, x, 2 * mad(half, _small_expm1(r), half - 0.5))
+
+
+def split(x: Value) -> tuple[Value, Value]:
+    """(n, m) with x = 2**n m and m within [sqrt(1/2), sqrt(2)), for a positive finite x."""
+    denormal = x < 2**-126
+    pattern = bitcast(select(denormal, x * 2**24, x), I32)
+    n = (pattern - bitcast(const(math.sqrt(0.5), F32), I32)) >> 23
+    whole = convert(n, F32)
+    return select(denormal, whole - 24, whole), bitcast(pattern - (n << 23), F32)
+
+
+def log_or_limit(x: Value, usual: Value) -> Value:
+    """`usual` where x is positive and finite, and elsewhere what a logarithm of x is."""
+    otherwise = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), usual, otherwise)
+
+
+def _corrected_log(x: Value, correction: Value | None = None) -> Value:
+    n, m = split(x)
+    f = m - 1
+    small = n * (LN2 - LN2_HIGH) if correction is None else mad(n, LN2 - LN2_HIGH, correction)
+    return log_or_limit(x, mad(n, LN2_HIGH, mad(f * f, polynomial(f, coefficients.LOG), small) + f))
+
+
+@log.when(single)
+@Routine
+def _log(x: Value) -> Value:
+    return _corrected_log(x)
+
+
+@log1p.when(single)
+@Routine
+def _log1p(x: Value) -> Value:
+    u = 1 + x
+    return select(equal(x, 0), x, _corrected_log(u, (x - (u - 1)) / u))
+
+
+def _erfc_parts(a: Value) -> tuple[Value, Value]:
+    """(s, q) with erfc(a) = s (1 + q) and s a power of two, for a within [0, ERF_LIMIT]."""
+    slope = polynomial(a, coefficients.ERFC)
+    n = mad(a, slope, ROUNDER) - ROUNDER
+    return ldexp(1, n), small_exp2m1(mad(a, slope, -n))
+
+
+@erf.when(single)
+@Routine
+def _erf(x: Value) -> Value:
+    scale, q = _erfc_parts(at_most(absolute(x), ERF_LIMIT))
+    return copysign(mad(scale, q, scale - 1), x)
+
+
+def erfc_tail(a: Value) -> Value:
+    """float32 erfc for a >= 0, to the absolute accuracy of 1 - erf(a)."""
+    scale, q = _erfc_parts(at_most(a, ERF_LIMIT))
+    return select(a >= ERF_LIMIT, 0, mad(scale, q, scale))
+
+
+@tanh.when(single)
+@Routine
+def _tanh(x: Value) -> Value:
+    t = _moderate_expm1(2 * at_most(absolute(x), 10))
+    return copysign(t / (t + 2), x)
+
+
+@cosh.when(single)
+@Routine
+def _cosh(x: Value) -> Value:
+    half = scaled_exp(at_most(absolute(x), 90), -1)
+    return half + 0.25 / half
+
+
+@sinh.when(single)
+@Routine
+def _sinh(x: Value) -> Value:
+    half = scaled_exp(at_most(absolute(x), 90), -1)
+    square = x * x
+    near_zero = mad(x * square, polynomial(square, coefficients.SINH), x)
+    return copysign(select(absolute(x) < 1, near_zero, half - 0.25 / half), x)
+
+
+def _area(a: Value, excess: Value) -> Value:
+    """log(1 + excess), where 1 + excess tends to 2a and overflows, through a squared, long before a does."""
+    huge = a > 2**12
+    result = log1p(select(huge, a - 1, excess))
+    return select(huge, result + LN2, result)
+
+
+@asinh.when(single)
+@Routine
+def _asinh(x: Value) -> Value:
+    a = absolute(x)
+    return copysign(_area(a, a + a * a / (1 + sqrt(mad(a, a, 1)))), x)
+
+
+@acosh.when(single)
+@Routine
+def _acosh(x: Value) -> Value:
+    t = x - 1
+    return select(x < 1, math.nan, _area(x, t + sqrt(mad(t, t, t + t))))
+
+
+@atanh.when(single)
+@Routine
+def _atanh(x: Value) -> Value:
+    a = absolute(x)
+    magnitude = select(a > 1, math.nan, 0.5 * log1p((a + a) / (1 - a)))
+    return copysign(magnitude, x)

@@ -1,0 +1,107 @@
+"""The smooth gates that activations are made of."""
+
+from __future__ import annotations
+
+import math
+
+from onnxfuse.kernels.definitions import Definition, single
+from onnxfuse.kernels.functions import coefficients
+from onnxfuse.kernels.functions.basic import absolute, at_least, clamp, mad, polynomial, select
+from onnxfuse.kernels.functions.exponential import erfc, erfc_tail, exp, log1p, scaled_exp, tanh
+from onnxfuse.kernels.ir import Routine, Value
+
+# exp(x) is a float32 denormal long before x exp(x) is. Held this many doublings higher, it keeps its bits.
+HEADROOM = 16
+VANISHING = -130  # exp is 0 here, even with that headroom
+
+
+def _decay(x: Value, doublings: int = 0) -> Value:
+    return scaled_exp(at_least(-absolute(x), VANISHING), doublings)
+
+
+@Definition
+def sigmoid(x: Value) -> Value:
+    e = exp(-absolute(x))
+    return select(x < 0, e, 1) / (1 + e)
+
+
+@sigmoid.when(single)
+@Routine
+def _sigmoid(x: Value) -> Value:
+    e = _decay(x)
+    return select(x < 0, e, 1) / (1 + e)
+
+
+@Definition
+def silu(x: Value) -> Value:
+    return x * sigmoid(x)
+
+
+@silu.when(single)
+@Routine
+def _silu(x: Value) -> Value:
+    raised = _decay(x, HEADROOM)
+    return select(x < 0, x * raised * 2**-HEADROOM, x) / mad(raised, 2**-HEADROOM, 1)
+
+
+@Definition
+def softplus(x: Value) -> Value:
+    return at_least(x, 0) + log1p(exp(-absolute(x)))
+
+
+@softplus.when(single)
+@Routine
+def _softplus(x: Value) -> Value:
+    e = _decay(x)
+    return at_least(x, 0) + mad(e * e, polynomial(e, coefficients.SOFTPLUS), e)
+
+
+def _raised_mish_gate(x: Value, doublings: int) -> Value:
+    """tanh(softplus(x)) * 2**doublings with one exp: n / (n + 2), where n = e (e + 2) and e = exp(x)."""
+    raised = scaled_exp(clamp(x, VANISHING, 20), doublings)
+    e = raised * 2**-doublings if doublings else raised
+    return mad(raised, e, raised + raised) / mad(e, e, mad(e, 2, 2))
+
+
+@Routine
+def _tanh_softplus(x: Value) -> Value:
+    return _raised_mish_gate(x, 0)
+
+
+@Definition
+def hyperbolic_tangent(x: Value) -> Value:
+    return tanh(x)
+
+
+@hyperbolic_tangent.when(lambda x: x.attr is _softplus)
+def _of_softplus(x: Value) -> Value:
+    return _tanh_softplus(*x.args)
+
+
+@Definition
+def mish(x: Value) -> Value:
+    return x * tanh(softplus(x))
+
+
+@mish.when(single)
+@Routine
+def _mish(x: Value) -> Value:
+    return select(x > 20, x, x * _raised_mish_gate(x, HEADROOM) * 2**-HEADROOM)
+
+
+@Definition
+def gelu(x: Value) -> Value:
+    return x * (0.5 * erfc(x * -math.sqrt(0.5)))
+
+
+@gelu.when(single)
+@Routine
+def _gelu(x: Value) -> Value:
+    tail = 0.5 * erfc_tail(absolute(x) * math.sqrt(0.5))
+    return x * select(x < 0, tail, 1 - tail)
+
+
+def tanh_gelu(x: Value) -> Value:
+    """(1 + tanh u) / 2 is sigmoid 2u, which does not cancel."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * sigmoid(x * mad(x * x, slope * 0.044715, slope))

@@ -1,0 +1,75 @@
+"""The op table: each ONNX op is one function from its operands' elements to its result's."""
+
+from __future__ import annotations
+
+import enum
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from onnx_ir import DataType
+
+from onnxfuse.errors import Unsupported
+from onnxfuse.format.body import Step
+from onnxfuse.kernels.ir import Value
+
+MICROSOFT = "com.microsoft"
+# A later version of an op may mean something else, so the table does not guess at it.
+NEWEST = {"": 29, MICROSOFT: 1}
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+
+
+class Role(enum.Enum):
+    """How an operand lines up with the result, and what the op's function gets for it."""
+
+    BROADCAST = enum.auto()  # NumPy's rule; a Value
+    TYPED = enum.auto()  # the same, but a Typed, and rounded if it is a half
+    PER_CHANNEL = enum.auto()  # its first axis is the result's second
+    SCALAR = enum.auto()  # one element, which does not shape the result
+    TYPE_ONLY = enum.auto()  # a DataType
+
+
+class Typed(NamedTuple):
+    """A value with its ONNX type, which is not the value's own for halves."""
+
+    value: Value
+    dtype: DataType
+
+
+@dataclass(frozen=True)
+class Op:
+    """`formula` takes the inputs by position, None for one left out, and the attributes by name."""
+
+    formula: Callable[..., Any]
+    roles: tuple[Role, ...]
+
+    def role(self, position: int) -> Role:
+        return self.roles[position] if position < len(self.roles) else Role.BROADCAST
+
+
+TABLE: dict[tuple[str, str], dict[int, Op]] = defaultdict(dict)
+
+
+def op(name: str, *roles: Role, since: int = 1, domain: str = "") -> Callable[[Formula], Formula]:
+    """Define an op, from version `since` until its next definition."""
+
+    def register(formula: Formula) -> Formula:
+        TABLE[domain, name][since] = Op(formula, roles)
+        return formula
+
+    return register
+
+
+def knows(domain: str, op_type: str) -> bool:
+    return (domain, op_type) in TABLE
+
+
+def lookup(step: Step) -> Op:
+    if not knows(step.domain, step.op_type):
+        raise Unsupported("not an elementwise op that onnxfuse knows")
+    versions = TABLE[step.domain, step.op_type]
+    if not min(versions) <= step.version <= NEWEST[step.domain]:
+        raise Unsupported(f"version {step.version} of this op is not supported")
+    return versions[max(since for since in versions if since <= step.version)]
