@@ -1,0 +1,31 @@
+"""Fuses the elementwise subgraphs of ONNX models into generated kernels for onnxruntime."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onnxfuse.errors import OnnxfuseError
+
+if TYPE_CHECKING:
+    from onnxfuse.api import can_fuse, optimize
+    from onnxfuse.launching import launch
+    from onnxfuse.pipeline import Result
+    from onnxfuse.sessions import session, session_options
+
+__all__ = ["OnnxfuseError", "Result", "can_fuse", "launch", "optimize", "session", "session_options"]
+
+# Importing onnx takes longer than `onnxfuse --help` should, so each name is imported on its first use.
+_HOMES = {
+    "Result": "pipeline",
+    "can_fuse": "api",
+    "launch": "launching",
+    "optimize": "api",
+    "session": "sessions",
+    "session_options": "sessions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'onnxfuse' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"onnxfuse.{_HOMES[name]}"), name)
+    return globals()[name]

@@ -1,4 +1,4 @@
-"""Writing files so that nobody ever sees a half-written one."""
+"""Where our files go, and writing them so that nobody ever sees a half-written one."""
 
 from __future__ import annotations
 
@@ -19,3 +19,8 @@ def staged(paths: Sequence[Path]) -> Iterator[list[Path]]:
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
+
+
+def library_path(model: Path, suffix: str) -> Path:
+    """Where a fused model's library is."""
+    return model.with_name(model.name.removesuffix(".onnx") + suffix)

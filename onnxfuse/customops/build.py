@@ -16,7 +16,9 @@ from onnxfuse.kernels.statements import indented, quoted
 Progress = Callable[[int, int], None]
 
 
-def build(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, progress: Progress | None = None) -> bytes:
+def build(
+    kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, progress: Progress | None = None
+) -> bytes:
     return toolchain.link(objects(kernels, domain, toolchain, progress))
 
 

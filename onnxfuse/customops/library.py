@@ -93,8 +93,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
 class Library:
     def __init__(self, content: bytes, suffix: str) -> None:
         self.path = loadable(content, suffix)
-        self._dll = ctypes.CDLL(str(self.path))
-        self._dll.onnxfuse_find.restype = c_void_p
+        try:
+            self._dll = ctypes.CDLL(str(self.path))
+            self._dll.onnxfuse_find.restype = c_void_p
+        except (OSError, AttributeError) as error:
+            raise OnnxfuseError(f"cannot be loaded here ({error})") from None
         self._dll.onnxfuse_domain.restype = c_char_p
         self.domain: str = self._dll.onnxfuse_domain().decode()
         self.best_isa: int = self._dll.onnxfuse_isa()
@@ -112,7 +115,9 @@ class Library:
         outputs: list[Any] = [buffer.dtype.numpy() for buffer in kernel.outputs]
         entry = self._dll.onnxfuse_find(kernel.body.name.encode())
         isa = self.best_isa if isa is None else isa
-        call = _Call(entry, (_Tensor * len(tensors))(*tensors), _allocate, _parallel, grain, isa, outputs=outputs)
+        call = _Call(
+            entry, (_Tensor * len(tensors))(*tensors), _allocate, _parallel, grain, isa, outputs=outputs
+        )
         if self._dll.onnxfuse_run(ctypes.byref(call)):
             raise KernelError(call.step, call.message.decode())
         return outputs

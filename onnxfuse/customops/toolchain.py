@@ -33,7 +33,11 @@ _ISAS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 # Zig's name for each system, and the suffix of its libraries. glibc 2.17 is as old as onnxruntime goes.
-_SYSTEMS = {"Linux": ("linux-gnu.2.17", ".so"), "Darwin": ("macos", ".dylib"), "Windows": ("windows-gnu", ".dll")}
+_SYSTEMS = {
+    "Linux": ("linux-gnu.2.17", ".so"),
+    "Darwin": ("macos", ".dylib"),
+    "Windows": ("windows-gnu", ".dll"),
+}
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,9 @@ def host() -> Toolchain:
 @cache
 def _version(command: tuple[str, ...]) -> str:
     # Later lines say where the compiler is installed, which changes nothing that it makes.
-    return _execute([*command, "--version"], None, {"ZIG_GLOBAL_CACHE_DIR": str(folder("zig"))}).split("\n")[0]
+    return _execute([*command, "--version"], None, {"ZIG_GLOBAL_CACHE_DIR": str(folder("zig"))}).split("\n")[
+        0
+    ]
 
 
 @cache
@@ -100,7 +106,12 @@ def _headers() -> str:
 def _execute(command: Sequence[str], cwd: str | None, environment: Mapping[str, str]) -> str:
     try:
         done = subprocess.run(
-            command, cwd=cwd, env={**os.environ, **environment}, capture_output=True, text=True, errors="replace"
+            command,
+            cwd=cwd,
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except OSError as error:
         raise OnnxfuseError(f"cannot run the C compiler {command[0]!r}: {error.strerror}") from None

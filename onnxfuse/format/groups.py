@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import PREFIX, Body, Extract, Input, Scalar, extract
+from onnxfuse.format.protos import scopes
 
 DOMAIN_PREFIX = "ai.onnxfuse."
 VERSION = 1
@@ -39,9 +40,9 @@ def call(group: Extract, outputs: int, domain: str, name: str) -> ir.Node:
     return ir.Node(domain, group.body.name, group.inputs, attributes, num_outputs=outputs, name=name)
 
 
-def node_names(node: ir.Node) -> list[str]:
+def node_names(node: onnx.NodeProto) -> list[str]:
     """The labels of the original nodes of a group, in the order of its steps."""
-    return [json.loads(line) for line in node.attributes[NODE_NAMES].as_string().split("\n")]
+    return [json.loads(line) for line in onnx.helper.get_node_attr_value(node, NODE_NAMES).splitlines()]
 
 
 def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
@@ -73,30 +74,33 @@ def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
     return ir.Function(domain, body.name, graph=graph, attributes=declared)
 
 
-def calls(model: ir.Model) -> list[ir.Node]:
+def calls(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Every group in a model, those inside If, Loop and Scan too."""
-    return [node for node in model.graph.all_nodes() if is_group(node)]
+    return [node for scope in scopes(model) for node in scope.node if is_group(node)]
 
 
-def stored(model: ir.Model) -> tuple[str, list[Body]]:
+def stored(model: onnx.ModelProto) -> tuple[str, list[Body]]:
     """A fused model's domain and its distinct bodies, each verified against the hash in its name."""
-    nodes = {node.op_identifier(): node for node in calls(model)}
-    domains = {node.domain for node in nodes.values()}
+    nodes = {(node.domain, node.op_type): node for node in calls(model)}
+    domains = {domain for domain, _ in nodes}
     if len(domains) > 1:
         raise OnnxfuseError("it joins several fused models; join the originals, then optimize the result")
     domain = domains.pop() if domains else ""
-    if (version := model.opset_imports.get(domain, VERSION)) > VERSION and domain:
-        raise OnnxfuseError(f"it has format version {version}, which needs a newer onnxfuse")
-    return domain, [_body(node, model.functions.get(key)) for key, node in sorted(nodes.items())]
+    for opset in model.opset_import:
+        if domain and opset.domain == domain and opset.version > VERSION:
+            raise OnnxfuseError(f"it has format version {opset.version}, which needs a newer onnxfuse")
+    definitions = {(definition.domain, definition.name): definition for definition in model.functions}
+    return domain, [_body(nodes[key], definitions.get(key)) for key in sorted(nodes)]
 
 
-def _body(node: ir.Node, definition: ir.Function | None) -> Body:
+def _body(node: onnx.NodeProto, definition: onnx.FunctionProto | None) -> Body:
     advice = "fuse last, after version and float16 converters, starting from the original model"
     if definition is None:
         raise OnnxfuseError(f"another tool dropped the body of {node.op_type!r}: {advice}")
     try:
-        body = _read(definition, node.attributes[SIGNATURE].as_string().split())
-    except (KeyError, ValueError, TypeError, OnnxfuseError):
+        signature = onnx.helper.get_node_attr_value(node, SIGNATURE).decode().split()
+        body = _read(ir.serde.deserialize_function(definition), signature)
+    except (KeyError, ValueError, TypeError, AttributeError, ir.serde.SerdeError, OnnxfuseError):
         body = None
     if body is None or body.name != node.op_type:
         raise OnnxfuseError(f"another tool changed the body of {node.op_type!r}: {advice}")

@@ -25,6 +25,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from onnx_ir import DataType
 
+from onnxfuse.errors import Unsupported
 from onnxfuse.kernels.dtypes import BOOL, I64, SHORT_NAMES, in_memory
 from onnxfuse.kernels.primitives import PRIMITIVES
 
@@ -171,7 +172,9 @@ def load(buffer: Buffer, indices: tuple[Value, ...]) -> Value:
 
 def alike(*operands: Operand) -> tuple[Value, ...]:
     """The operands as values of one type: plain numbers take the type of the others."""
-    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Value)}
+    dtype, *others = {operand.dtype for operand in operands if isinstance(operand, Value)}
+    if others:
+        raise Unsupported("its operands differ in type")
     return tuple(operand if isinstance(operand, Value) else const(operand, dtype) for operand in operands)
 
 

@@ -33,7 +33,9 @@ def prologue(kernel: Kernel) -> list[str]:
     for buffer in kernel.scratch:
         count = _product(buffer.shape)
         lines += statements.compute([count])
-        lines.append(f"void *const {buffer.name} = of_scratch(call, {statements[count]}, {width(buffer.dtype)});")
+        lines.append(
+            f"void *const {buffer.name} = of_scratch(call, {statements[count]}, {width(buffer.dtype)});"
+        )
 
     first_variant = 0
     for number, nest in enumerate(kernel.nests):
@@ -87,7 +89,9 @@ def _run(nest: Nest, name: str, first_variant: int, statements: Statements) -> l
         *([f"static const char *const {name}_errors[] = {{{listed}}};"] if errors else []),
         f"static const of_nest {name} = {{{', '.join(f'.{key} = {fact}' for key, fact in facts.items())}}};",
         f"of_run(call, &{name}, (const of_operand[]){{",
-        *indented(f"{{{buffer.name}, {_array(statements, axes)}}}," for (_, buffer), axes in operands.items()),
+        *indented(
+            f"{{{buffer.name}, {_array(statements, axes)}}}," for (_, buffer), axes in operands.items()
+        ),
         "});",
     ]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnxfuse.errors import Unsupported
 from onnxfuse.format.body import Body
 from onnxfuse.kernels.dtypes import BOOL, width
 from onnxfuse.kernels.functions.casts import decode, encode
@@ -16,8 +17,9 @@ from onnxfuse.kernels.primitives import PRIMITIVES
 
 # Below this much work, computing a value again costs no more than loading it from a scratch buffer.
 WORTH_STORING = 10
-# The runtime has a fixed table of operands, and many streams of stores defeat a CPU's write buffers.
+# Many streams of stores defeat a CPU's write buffers.
 MAX_STORES = 16
+MAX_OPERANDS = 160  # kernel.h's OF_MAX_OPERANDS
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class _Planner:
 
         stores = [Store(store.buffer, new[store.value]) for store in stores]
         loads = [value for value in computed(store.value for store in stores) if value.op == "load"]
+        if len(loads) + len(stores) > MAX_OPERANDS:
+            raise Unsupported("its group would read too many tensors")
         uniform = frozenset(x for x, span in self._spans(loads).items() if loops and max(loops) not in span)
         self.nests.append(Nest(tuple(stores), uniform))
 

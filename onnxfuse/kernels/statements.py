@@ -102,7 +102,10 @@ def routines(values: Sequence[Value]) -> list[str]:
 
 def quoted(text: str) -> str:
     """A C string literal, safe inside a comment too. No other text from a model reaches the source."""
-    plain = (chr(b) if chr(b).isalnum() and b < 128 or b in b" _.,:;=+-()[]%" else f"\\{b:03o}" for b in text.encode())
+    plain = (
+        chr(b) if chr(b).isalnum() and b < 128 or b in b" _.,:;=+-()[]%" else f"\\{b:03o}"
+        for b in text.encode()
+    )
     return f'"{"".join(plain)}"'
 
 
@@ -116,5 +119,7 @@ def formula(body: Body) -> list[str]:
         arguments = ["" if number is None else names[number] for number in step.operands]
         arguments += [f"{key}={quoted(v) if isinstance(v, str) else f'{v:g}'}" for key, v in step.attributes]
         # Lowering has matched the op's name and its attributes' names against the op table.
-        lines.append(f"  {', '.join(names[k] for k in step.results)} = {step.op_type}({', '.join(arguments)})")
+        lines.append(
+            f"  {', '.join(names[k] for k in step.results)} = {step.op_type}({', '.join(arguments)})"
+        )
     return [f"// {line}" for line in lines]

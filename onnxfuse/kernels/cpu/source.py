@@ -59,4 +59,10 @@ def _block(nest: Nest, uniform: frozenset[Value]) -> list[str]:
         *indented(inside),
         ")",
     ]
-    return ["uint64_t faults = 0;", "for (int64_t row = 0; row < rows; row++) {", *indented(row), "}", "return faults;"]
+    return [
+        "uint64_t faults = 0;",
+        "for (int64_t row = 0; row < rows; row++) {",
+        *indented(row),
+        "}",
+        "return faults;",
+    ]

@@ -127,8 +127,6 @@ def batch_normalization(
     return (x - mean) * (scale / sqrt(variance + epsilon)) + bias
 
 
-
-
 @op("IsInf")
 def is_inf(x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     return (equal(x, -math.inf) & bool(detect_negative)) | (equal(x, math.inf) & bool(detect_positive))

@@ -46,7 +46,9 @@ def dropout_7(x: Value, ratio: float = 0.5) -> Value:
 
 
 @op("Dropout", Role.BROADCAST, Role.SCALAR, Role.SCALAR, since=12)
-def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, seed: int = 0) -> list[Value]:
+def dropout(
+    x: Value, ratio: Value | None = None, training: Value | None = None, seed: int = 0
+) -> list[Value]:
     if training is not None and (training.op != "const" or training.number):
         raise Unsupported("it may be in training mode")
     return [x, const(True, BOOL)]

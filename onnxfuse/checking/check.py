@@ -1,0 +1,49 @@
+"""Runs a kernel on sample inputs, with every instruction set that this CPU has, and judges its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onnxfuse.checking import samples
+from onnxfuse.checking.bounds import Bounded, ZeroDivisor, distance, expected
+from onnxfuse.errors import OnnxfuseError
+from onnxfuse.format.body import Array
+from onnxfuse.kernels.schedule import Kernel
+
+# One way of running the kernel.
+Runner = Callable[[Sequence[Array]], list[Array]]
+
+
+class WrongResult(OnnxfuseError):
+    pass
+
+
+def check(kernel: Kernel, runners: Sequence[Runner], seed: int = 0) -> int:
+    """How many finite elements were compared. Raises WrongResult at the first that is wrong."""
+    rng = np.random.default_rng(seed)
+    compared = 0
+    for shapes in samples.shapes(kernel, rng):
+        for tame in (False, True):
+            typed = zip(kernel.inputs, shapes, strict=True)
+            inputs = [samples.array(buffer.dtype.numpy(), shape, rng, tame) for buffer, shape in typed]
+            try:
+                wanted = expected(kernel.body, inputs)
+            except ZeroDivisor:
+                continue
+            for run in runners:
+                compared += sum(compare(*pair) for pair in zip(run(inputs), wanted, strict=True))
+    return compared
+
+
+def compare(actual: Array, wanted: Bounded) -> int:
+    if (actual.shape, actual.dtype) != (wanted.value.shape, wanted.dtype):
+        shapes = f"{actual.dtype}{list(actual.shape)} for {wanted.dtype}{list(wanted.value.shape)}"
+        raise WrongResult(f"it gave {shapes}")
+    values = Bounded.exactly(actual).value
+    wrong = distance(values, wanted.value) > wanted.error
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0])
+        raise WrongResult(f"it gave {values[place]} for {wanted.value[place]} in shape {list(actual.shape)}")
+    return int(np.count_nonzero(np.isfinite(wanted.value) & np.isfinite(wanted.error)))

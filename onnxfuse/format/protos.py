@@ -1,0 +1,32 @@
+"""Walks over the parts of a ModelProto."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+
+Scope = onnx.GraphProto | onnx.FunctionProto
+
+
+def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
+    """The main graph, the functions, and every graph inside them."""
+    stack: list[Scope] = [*model.functions, model.graph]
+    while stack:
+        yield (scope := stack.pop())
+        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+            stack += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for scope in scopes(model):
+        sparse = []
+        if isinstance(scope, onnx.GraphProto):
+            yield from scope.initializer
+            sparse += scope.sparse_initializer
+        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            sparse += (
+                [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+            )
+        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))

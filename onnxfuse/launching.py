@@ -1,0 +1,131 @@
+"""A small model as one kernel, run straight on arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxfuse.customops import toolchain
+from onnxfuse.customops.build import build
+from onnxfuse.customops.library import KernelError, Library
+from onnxfuse.errors import OnnxfuseError, Unsupported, about
+from onnxfuse.format.body import Array, Body, Extract, Input, Scalar, extract
+from onnxfuse.format.groups import label
+from onnxfuse.kernels import backend
+from onnxfuse.kernels.schedule import Kernel, schedule
+from onnxfuse.modelfile.read import ModelLike, Source, read
+from onnxfuse.rewriters.graphs import constant, is_op
+
+
+def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+    """Run a whole model as one kernel, without onnxruntime, and return its outputs in order.
+
+    `inputs` holds NumPy arrays, by name or in the model's order. The first call for a model compiles it.
+    Raises OnnxfuseError if the model has a node that cannot be in a kernel.
+    """
+    with about(model):
+        return _launcher(model)(inputs)
+
+
+def _launcher(model: ModelLike) -> _Launcher:
+    if isinstance(model, onnx.ModelProto):
+        return _of_bytes(model.SerializeToString())
+    if isinstance(model, str | os.PathLike):
+        return _of_file(os.fspath(model), Path(model).read_bytes())
+    return _Launcher(read(model))
+
+
+@lru_cache(maxsize=64)
+def _of_bytes(content: bytes) -> _Launcher:
+    return _Launcher(read(onnx.ModelProto.FromString(content)))
+
+
+@lru_cache(maxsize=64)
+def _of_file(path: str, content: bytes) -> _Launcher:
+    """`content` is here to tell a file from its earlier versions."""
+    return _Launcher(read(path))
+
+
+@lru_cache(maxsize=256)
+def _compiled(body: Body) -> tuple[Kernel, Library]:
+    kernel, host = schedule(body), toolchain.host()
+    return kernel, Library(build([kernel], "", host), host.suffix)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    group: Extract
+    kernel: Kernel
+    library: Library
+
+
+class _Launcher:
+    def __init__(self, source: Source) -> None:
+        self._source, self._graph = source, source.model.graph
+        self._inputs = {value.name or "": value for value in self._graph.inputs}
+        self._required = [name for name, value in self._inputs.items() if not value.is_initializer()]
+        self._nodes = [node for node in self._graph if not is_op(node, "Constant")]
+        self._computed = [v for v in dict.fromkeys(self._graph.outputs) if v.producer() in self._nodes]
+        self._plans: dict[Any, _Plan] = {}
+        for node in self._nodes:
+            if not backend.knows(node.domain, node.op_type):
+                raise Unsupported(
+                    f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
+                )
+
+    def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+        arrays = self._bind(inputs)
+        if self._computed:
+            key = tuple((value, array.dtype, array.ndim) for value, array in arrays.items())
+            plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(arrays))
+            try:
+                results = plan.library.run(plan.kernel, [self._array(v, arrays) for v in plan.group.inputs])
+            except KernelError as error:
+                raise OnnxfuseError(f"node {label(plan.group.nodes[error.step])!r}: {error}") from None
+            arrays.update(zip(self._computed, results, strict=True))
+        return [
+            arrays[v] if v in self._computed else self._array(v, arrays).copy() for v in self._graph.outputs
+        ]
+
+    def _bind(self, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[ir.Value, Array]:
+        named = inputs if isinstance(inputs, Mapping) else dict(zip(self._required, inputs, strict=False))
+        if len(named) != len(inputs) or not set(self._required) <= set(named) <= set(self._inputs):
+            raise OnnxfuseError(f"the model's inputs are {', '.join(map(repr, self._required))}")
+        return {self._inputs[name]: np.asarray(array) for name, array in named.items()}
+
+    def _array(self, value: ir.Value, arrays: Mapping[ir.Value, Array]) -> Array:
+        if value in arrays:
+            return arrays[value]
+        tensor = value.const_value or constant(value)
+        if tensor is None:
+            raise Unsupported(f"{value.name!r} is not a dense tensor")
+        if isinstance(tensor, ir.ExternalTensor):
+            content = b"".join(self._source.weights.chunks(ir.serde.serialize_tensor(tensor)))
+            return np.frombuffer(content, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+        return tensor.numpy()
+
+    def _plan(self, arrays: Mapping[ir.Value, Array]) -> _Plan:
+        for value, array in arrays.items():
+            if value.dtype is None or array.dtype != value.dtype.numpy():
+                raise OnnxfuseError(f"the input {value.name!r} must be {value.dtype}, not {array.dtype}")
+
+        def describe(value: ir.Value) -> Input | Scalar:
+            array = self._array(value, arrays)
+            dtype = ir.DataType.from_numpy(array.dtype)
+            if value not in arrays and array.size == 1:
+                return Scalar(dtype, array.ndim, array.tobytes())
+            declared = (
+                value.shape if value in arrays and value.shape and len(value.shape) == array.ndim else None
+            )
+            return Input(dtype, tuple(size == 1 for size in declared or array.shape))
+
+        group = extract(self._nodes, self._computed, self._source.model.opset_imports, describe)
+        return _Plan(group, *_compiled(group.body))

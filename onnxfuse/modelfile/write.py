@@ -1,0 +1,114 @@
+"""A rewritten model to its files, one tensor at a time."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+import onnx_ir as ir
+from onnx.external_data_helper import uses_external_data
+
+from onnxfuse.modelfile import carried
+from onnxfuse.format.protos import tensors
+from onnxfuse.modelfile.read import Source
+from onnxfuse.modelfile.weights import SMALL
+
+# Protobuf cannot read a message of 2 GiB. The rest of that is left for the nodes.
+_MOST_INLINE = 2_000_000_000
+_GRAPH_FIELD = b"\x3a"  # field 7 of ModelProto, with a length
+
+
+def needs_weights_file(source: Source) -> bool:
+    external = any(isinstance(tensor, ir.ExternalTensor) for tensor in _initializers(source))
+    return external or _too_large(source) or any(map(uses_external_data, tensors(skeleton_of(source))))
+
+
+def digest(source: Source, salt: str) -> str:
+    """Tells a model from every other, even from a fine-tune of itself."""
+    state = hashlib.sha256(salt.encode())
+    skeleton = skeleton_of(source)
+    for part in (skeleton, *_pieces(source)):
+        for tensor in tensors(part) if isinstance(part, onnx.ModelProto) else part.initializer:
+            if uses_external_data(tensor):
+                for chunk in source.weights.chunks(tensor):
+                    state.update(chunk)
+                tensor.ClearField("external_data")
+        state.update(part.SerializeToString(deterministic=True))
+    return state.hexdigest()[:16]
+
+
+def write(source: Source, path: Path, weights: tuple[Path, str] | None) -> None:
+    """`weights` is the file for external tensors, and the name that the model is to know it by."""
+    spill = _too_large(source)
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("wb"))
+        data = stack.enter_context(weights[0].open("wb")) if weights else None
+
+        def place(tensor: onnx.TensorProto) -> None:
+            if data and weights and (uses_external_data(tensor) or (spill and len(tensor.raw_data) > SMALL)):
+                source.weights.move(tensor, data, weights[1])
+
+        skeleton = skeleton_of(source)
+        for tensor in tensors(skeleton):
+            place(tensor)
+        graph = skeleton.graph.SerializeToString(deterministic=True)
+        skeleton.ClearField("graph")
+        file.write(skeleton.SerializeToString(deterministic=True) + _GRAPH_FIELD + _length(0))
+        start = file.tell()
+        # A graph's encoding is that of its parts, end to end. Encoding it whole would copy all weights twice.
+        file.write(graph)
+        for piece in _pieces(source):
+            place(piece.initializer[0])
+            file.write(piece.SerializeToString(deterministic=True))
+        _fill_in_length(file, start)
+
+
+def _fill_in_length(file: BinaryIO, start: int) -> None:
+    length = _length(file.tell() - start)
+    file.seek(start - len(length))
+    file.write(length)
+
+
+def _length(count: int) -> bytes:
+    """A varint that always takes five bytes."""
+    return bytes(count >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
+
+
+def _initializers(source: Source) -> list[ir.TensorProtocol]:
+    return [v.const_value for v in source.model.graph.initializers.values() if v.const_value is not None]
+
+
+def _too_large(source: Source) -> bool:
+    return sum(t.nbytes for t in _initializers(source) if _is_plain(t)) > _MOST_INLINE
+
+
+def _is_plain(tensor: ir.TensorProtocol) -> bool:
+    return tensor.dtype != ir.DataType.STRING and not isinstance(tensor, ir.ExternalTensor)
+
+
+def _pieces(source: Source) -> Iterator[onnx.GraphProto]:
+    """A graph for each of the main graph's initializers."""
+    for name, value in source.model.graph.initializers.items():
+        if value.const_value is not None:
+            piece = onnx.GraphProto()
+            ir.serde.serialize_tensor_into(piece.initializer.add(), value.const_value)
+            piece.initializer[0].name = name
+            yield piece
+
+
+def skeleton_of(source: Source) -> onnx.ModelProto:
+    """The model without the main graph's initializers."""
+    initializers = source.model.graph.initializers
+    held = dict(initializers)
+    initializers.clear()
+    try:
+        proto = ir.serde.serialize_model(source.model)
+    finally:
+        initializers.update(held)
+    carried.unpack(proto)
+    proto.training_info.extend(source.training)
+    return proto

@@ -1,0 +1,54 @@
+"""What an optimisation did, as plain data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from onnxfuse.format import groups
+from onnxfuse.format.body import Body
+from onnxfuse.format.protos import scopes
+
+
+def summarise(
+    before: onnx.ModelProto,
+    after: onnx.ModelProto,
+    bodies: Sequence[Body],
+    left: Mapping[ir.Node, str],
+    verdicts: Mapping[str, bool],
+    files: Sequence[Path],
+) -> dict[str, Any]:
+    outcomes = {True: "passed", False: "not compared", None: "skipped"}
+    return {
+        "files": [str(path) for path in files],
+        "device": "cpu",
+        "ops_before": _count(before),
+        "ops_after": _count(after),
+        "kernels": {
+            body.name: {
+                "ops": [step.op_type for step in body.steps],
+                "check": outcomes[verdicts.get(body.name)],
+            }
+            for body in bodies
+        },
+        "groups": [
+            {"name": node.name, "kernel": node.op_type, "nodes": groups.node_names(node)}
+            for node in groups.calls(after)
+        ],
+        "left": [
+            {"node": groups.label(node), "op": node.op_type, "reason": why} for node, why in left.items()
+        ],
+    }
+
+
+def _count(model: onnx.ModelProto) -> dict[str, int]:
+    """The nodes of the model's graphs by op. Constants are data, not work."""
+    nodes = (node for scope in scopes(model) if isinstance(scope, onnx.GraphProto) for node in scope.node)
+    counts = Counter("FusionGroup" if groups.is_group(node) else node.op_type for node in nodes)
+    del counts["Constant"]
+    return dict(counts.most_common())

@@ -1,0 +1,1 @@
+"""ONNX in, ONNX out: shapes, tidying, what to leave to the host, partitioning and outlining."""

@@ -1,0 +1,44 @@
+"""Whether a legal group is faster than its nodes under onnxruntime. All times are in nanoseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from onnxfuse.rewriters.facts import Facts
+from onnxfuse.rewriters.graphs import operands, small_constant
+from onnxfuse.rewriters.host import is_free
+
+# A node's fixed cost under onnxruntime, which is a group's too.
+CALL = 300
+# Reading or writing a byte that is in a shared cache.
+BYTE = 0.02
+# A smaller saving is within the error of these figures.
+WORTHWHILE = CALL / 2
+# The float32 ops that onnxruntime computes element by element, and the least that an element then loses.
+SLOW_ON_HOST = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
+SLOW_ON_HOST += ("Softplus", "Mish", "Pow")
+SLOWNESS = 0.5
+
+
+def is_profitable(
+    nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], facts: Facts
+) -> bool:
+    def cost(values: Iterable[ir.Value]) -> float:
+        return CALL + BYTE * sum(facts[value].bytes for value in set(values))
+
+    paid = [node for node in nodes if not is_free(node)]
+    host = sum(cost([*operands(node), node.outputs[0]]) for node in paid)
+    host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
+    # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
+    edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
+    casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
+    return host - cost([*inputs, *outputs]) - casts > WORTHWHILE
+
+
+def _is_slow(node: ir.Node, facts: Facts) -> bool:
+    exponent = small_constant(node.inputs[-1]) if node.op_type == "Pow" else None
+    if exponent is not None and exponent.size == 1 and exponent.item() in (2, 3):
+        return False
+    return node.op_type in SLOW_ON_HOST and facts[node.outputs[0]].dtype == ir.DataType.FLOAT
