@@ -49,6 +49,8 @@ _OVERRIDES: dict[str, Callable[..., Any]] = {
     "Erf": _erf,
     "Gelu": _gelu,
     "GeGLU": lambda gate, value, approximate: _gelu(gate, approximate) * value,
+    # It rounds the sixth to float32.
+    "HardSwish": lambda x: x * np.clip((x + 3) / 6, 0, 1),
     # It normalises by the batch's own statistics at some opsets.
     "BatchNormalization": _batch_normalization,
     # It refuses negative integer exponents, and a slope or a gate that broadcasts both ways.
@@ -76,8 +78,10 @@ def evaluate(step: Step, operands: Sequence[Array | None]) -> list[Array]:
             return [np.asarray(_OVERRIDES[step.op_type](*operands, **dict(step.attributes)))]
         dtypes = tuple(None if array is None else array.dtype for array in operands)
         evaluator = _evaluator(replace(step, operands=(), results=tuple(range(len(step.results)))), dtypes)
-        feeds = {f"x{k}": array for k, array in enumerate(operands) if array is not None}
-        return [np.asarray(result) for result in evaluator.run(None, feeds)]
+        # Some of its ops fail on scalars.
+        feeds = {f"x{k}": np.atleast_1d(array) for k, array in enumerate(operands) if array is not None}
+        scalar = all(array is None or array.ndim == 0 for array in operands)
+        return [np.reshape(result, ()) if scalar else result for result in evaluator.run(None, feeds)]
 
 
 @lru_cache(maxsize=1024)

@@ -145,7 +145,7 @@ class _Inference:
             )
 
     def _prove(self, node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, onnx.TypeProto] | None:
-        """None if the node is not valid."""
+        """None if the op does not take such inputs or attributes."""
         inputs = {value.name or "": value for value in operands(node)}
         if any(value not in self._types for value in inputs.values()) or any(subgraphs(node)):
             return {}
@@ -157,7 +157,9 @@ class _Inference:
         try:
             proto = ir.serde.serialize_node(node)
             return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, self._opsets)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        except onnx.shape_inference.InferenceError:
+            return {}  # onnxruntime is more lenient about shapes, such as that of STFT's signal
+        except (onnx.checker.ValidationError, ValueError, RuntimeError):
             return None
 
     def _control_flow(self, node: ir.Node) -> list[Known]:

@@ -60,7 +60,8 @@ def _raised_mish_gate(x: Value, doublings: int) -> Value:
     """tanh(softplus(x)) * 2**doublings with one exp: n / (n + 2), where n = e (e + 2) and e = exp(x)."""
     raised = scaled_exp(clamp(x, VANISHING, 20), doublings)
     e = raised * 2**-doublings if doublings else raised
-    return mad(raised, e, raised + raised) / mad(e, e, mad(e, 2, 2))
+    n = mad(raised, e, raised + raised)
+    return n / (mad(n, 2**-doublings, 2) if doublings else n + 2)
 
 
 @Routine

@@ -1,0 +1,5 @@
+"""`python -m onnxfuse`."""
+
+from onnxfuse.cli import app
+
+app(prog_name="onnxfuse")

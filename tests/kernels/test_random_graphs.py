@@ -1,0 +1,26 @@
+"""Kernels against the reference: every op in every type, and random graphs of them."""
+
+import pytest
+from onnx import TensorProto
+
+from onnxfuse.checking.check import check
+from tests.support.models import kernel_of
+from tests.support.random_graphs import TYPES, each_op_of, random_graph
+from tests.support.running import library_of, runners
+
+
+def compared_elements(models):
+    kernels = [kernel_of(model) for model in models]
+    library = library_of(kernels)
+    return [check(kernel, runners(library, kernel)) for kernel in kernels]
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=TensorProto.DataType.Name)
+def test_every_op_agrees_with_the_reference(dtype):
+    assert all(compared_elements(each_op_of(dtype)))
+
+
+@pytest.mark.parametrize("first", range(0, 120, 20))
+def test_random_graphs_agree_with_the_reference(first):
+    compared = compared_elements(map(random_graph, range(first, first + 20)))
+    assert sum(map(bool, compared)) >= 17

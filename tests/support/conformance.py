@@ -1,0 +1,49 @@
+"""ONNX's own node tests, for the ops and types that kernels have."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+from onnxfuse.kernels.dtypes import SUPPORTED
+from onnxfuse.kernels.ops import knows
+
+
+def _applies(case):
+    graph = case.model.graph
+    ops = [node for node in graph.node if node.op_type != "Constant"]
+    types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
+    training = "training" in case.name or case.name == "test_dropout_default_mask_old"
+    return ops and all(knows(n.domain, n.op_type) for n in ops) and set(types) <= SUPPORTED and not training
+
+
+@cache
+def node_cases():
+    with warnings.catch_warnings(action="ignore"):
+        return [case for case in collect_testcases(None) if _applies(case)]
+
+
+def arrays(values):
+    return [
+        onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) for v in values
+    ]
+
+
+def feeds_of(case):
+    return dict(
+        zip([value.name for value in case.model.graph.input], arrays(case.data_sets[0][0]), strict=True)
+    )
+
+
+def assert_conforms(case, outputs):
+    for actual, wanted in zip(outputs, arrays(case.data_sets[0][1]), strict=True):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
+        if wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual, wanted, err_msg=case.name)
+        else:
+            # The expected halves were rounded after every operation, and ours only once.
+            tolerance = {"float16": 2e-3, "bfloat16": 2e-2}.get(wanted.dtype.name, 0)
+            rtol, atol = max(case.rtol, tolerance), max(case.atol, tolerance)
+            np.testing.assert_allclose(np.float64(actual), np.float64(wanted), rtol, atol, err_msg=case.name)

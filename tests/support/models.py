@@ -1,0 +1,64 @@
+"""Writing small models, and looking at what the rewriters make of them."""
+
+import numpy as np
+import onnx
+
+from onnxfuse.format import groups
+from onnxfuse.format.body import Input, Scalar, extract
+from onnxfuse.kernels import backend
+from onnxfuse.kernels.schedule import schedule
+from onnxfuse.modelfile.read import read
+from onnxfuse.modelfile.write import skeleton_of
+from onnxfuse.rewriters.fuse import Choices, fuse
+from onnxfuse.rewriters.graphs import constant, is_op
+
+DOMAIN = "ai.onnxfuse.test"
+
+
+def parse(graph, opset=20, ir_version=10, **weights):
+    """A model from a graph in ONNX's text syntax, without its name. Keywords add initializers."""
+    imports = f'"" : {opset}' + "".join(f', "{d}" : 1' for d in ("com.microsoft", "acme") if f"{d}." in graph)
+    model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]> test {graph}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in weights.items())
+    return model
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def rewritten(model, **choices):
+    """The fused model, and the reason why each node that is left, by its label, is."""
+    source = read(model)
+    refusals = fuse(source.model, DOMAIN, backend, Choices(**choices))
+    fused = skeleton_of(source)
+    for name, value in source.model.graph.initializers.items():
+        fused.graph.initializer.append(onnx.numpy_helper.from_array(value.const_value.numpy(), name))
+    return fused, {groups.label(node): reason for node, reason in refusals.items()}
+
+
+def grouped_ops(model, **choices):
+    fused, _ = rewritten(model, **choices)
+    bodies = {body.name: body for body in groups.stored(fused)[1]}
+    return [[step.op_type for step in bodies[node.op_type].steps] for node in groups.calls(fused)]
+
+
+def reasons(model, **choices):
+    return rewritten(model, **choices)[1]
+
+
+def whole(model):
+    """A model as one group, without the rewriters."""
+    source = read(model).model
+
+    def describe(value):
+        if (tensor := constant(value)) is not None and tensor.size == 1:
+            return Scalar.of(tensor)
+        return Input(value.dtype, tuple(size == 1 for size in value.shape))
+
+    nodes = [node for node in source.graph if not is_op(node, "Constant")]
+    return extract(nodes, source.graph.outputs, source.opset_imports, describe)
+
+
+def kernel_of(model):
+    return schedule(whole(parse(model) if isinstance(model, str) else model).body)
