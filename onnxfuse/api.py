@@ -66,6 +66,12 @@ def optimize(
         return pipeline.run(source, Path(output), choices, check, progress)
 
 
+def build(fused: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Path:
+    """Write a fused model's library again, from that model alone, and return its path."""
+    with about(fused):
+        return pipeline.rebuild(Path(fused), Path(output) if output else None)
+
+
 def can_fuse(device: str = "cpu") -> bool:
     """Whether kernels for a device, "cpu" or "cuda", can be built on this machine."""
     if device not in DEVICES:

@@ -90,6 +90,18 @@ def optimize(
 
 
 @app.command()
+def build(
+    fused: Annotated[Path, typer.Argument(help="A model that `onnxfuse optimize` wrote.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The library.")] = None,
+) -> None:
+    """Write a fused model's library again, from that model alone."""
+    from onnxfuse import api
+
+    with _one_line_errors():
+        terminal.show_files({"files": [str(fused), str(api.build(fused, output))]})
+
+
+@app.command()
 def demo() -> None:
     """Optimise, check and time a built-in model."""
     from onnxfuse.demo import run

@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def staged(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """A draft for each path. If the block succeeds they take the paths' places, in order; else they vanish."""
+    """A draft for each path. They take the paths' places, in order, only if the block succeeds."""
     drafts = [path.with_name(f".onnxfuse-{secrets.token_hex(8)}") for path in paths]
     try:
         yield drafts

@@ -20,7 +20,7 @@ from onnxfuse.files import library_path, staged
 from onnxfuse.format import groups
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
-from onnxfuse.modelfile.read import Source
+from onnxfuse.modelfile.read import Source, parse
 from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, write
 from onnxfuse.rewriters.fuse import Choices, fuse
 
@@ -43,7 +43,7 @@ def run(source: Source, output: Path, choices: Choices, checked: bool, progress:
     library = library_path(output, host.suffix)
     # The model goes into place last: whoever finds it finds the rest.
     files = [*weights, library, output]
-    _check_destinations(files, source)
+    _check_destinations(files, source.files)
 
     progress("Fusing", 0, 1)
     before = skeleton_of(source)
@@ -66,13 +66,27 @@ def run(source: Source, output: Path, choices: Choices, checked: bool, progress:
     return Result(output, library, report.summarise(before, after, bodies, left, verdicts, files[::-1]))
 
 
-def _check_destinations(files: Sequence[Path], source: Source) -> None:
+def rebuild(fused: Path, output: Path | None) -> Path:
+    host = toolchain.host()
+    output = output or library_path(fused, host.suffix)
+    model = parse(fused)
+    _check_destinations([output], [fused, fused.with_name(f"{fused.name}.data")])
+    domain, bodies = groups.stored(model)
+    kernels = [schedule(body) for body in bodies]
+    content = build(kernels, domain, host)
+    _check(kernels, Library(content, host.suffix), model, lambda stage, done, total: None)
+    with staged([output]) as (draft,):
+        draft.write_bytes(content)
+    return output
+
+
+def _check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
     if not files[-1].parent.is_dir():
         raise OnnxfuseError(f"the output's folder {str(files[-1].parent)!r} does not exist")
     for path in filter(Path.exists, files):
         if not path.is_file():
             raise OnnxfuseError(f"{str(path)!r} is in the way, and is not a file; choose another output")
-        if any(map(path.samefile, source.files)):
+        if any(original.exists() and path.samefile(original) for original in originals):
             raise OnnxfuseError(f"writing {str(path)!r} would overwrite the original; choose another output")
 
 

@@ -58,9 +58,10 @@ def show_changes(report: Mapping[str, Any]) -> None:
         return
     nodes = sum(len(group["nodes"]) for group in groups)
     checks = Counter(kernel["check"] for kernel in kernels.values())
+    outcome = ", ".join(f"{count} {what}" for what, count in checks.items())
     console().print(
-        f"Fused {_some(nodes, 'node')} into {_some(len(groups), 'group')} for the {report['device'].upper()}, "
-        f"with {_some(len(kernels), 'kernel')}. Check: {', '.join(f'{n} {what}' for what, n in checks.items())}."
+        f"Fused {_some(nodes, 'node')} into {_some(len(groups), 'group')} "
+        f"for the {report['device'].upper()}, with {_some(len(kernels), 'kernel')}. Check: {outcome}."
     )
 
 

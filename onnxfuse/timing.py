@@ -14,7 +14,7 @@ PAUSE = 0.15
 def race(
     contenders: Mapping[str, Callable[[], object]], rounds: int = 5, turn: float = 0.1
 ) -> dict[str, float]:
-    """Seconds for a call of each: the median of its turns' medians. Turns interleave, and last `turn` seconds."""
+    """Seconds for a call of each: the median of medians over interleaved turns of `turn` seconds."""
     medians: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():

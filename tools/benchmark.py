@@ -1,4 +1,4 @@
-"""Times the subgraphs in tools/workloads, fused against original: python -m tools.benchmark [KIND_OR_NAME]..."""
+"""Times tools/workloads, fused against original: python -m tools.benchmark [KIND_OR_NAME]..."""
 
 import statistics
 import sys

@@ -118,12 +118,16 @@ def measure(name, profiled):
     with tempfile.TemporaryDirectory() as folder:
         output, took, megabytes = optimise(path, folder)
         plain, fused = sessions.pair(path, output)
-        wanted, actual = plain.run(None, feeds)[0], fused.run(None, feeds)[0]
-        difference = np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+        wanted = plain.run(None, feeds)[0]
+        difference, own = (
+            np.linalg.norm(session.run(None, feeds)[0] - wanted) / np.linalg.norm(wanted)
+            for session in (fused, sessions.unoptimised(path))
+        )
         before, after = sessions.seconds(plain, fused, feeds, rounds=7, turn=0.4)
         size = path.stat().st_size / 2**20
         print(
-            f"| {name} | {before * 1e3:.3g} | {after * 1e3:.3g} | **{before / after:.2f}** | {difference:.0e} "
+            f"| {name} | {before * 1e3:.3g} | {after * 1e3:.3g} | **{before / after:.2f}** "
+            f"| {difference:.0e} | {own:.0e} "
             f"| {took:.0f} s | {megabytes:.0f} / {size:.0f} |",
             flush=True,
         )
@@ -137,8 +141,8 @@ def main():
     parser.add_argument("--profile", action="store_true", help="also list the time by op, before and after")
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
-    print("| model | onnxruntime, ms | fused, ms | speed-up | difference | `optimize` | peak / model, MB |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+    print("| model | before, ms | after, ms | speed-up | difference | host's own | `optimize` | memory, MB |")
+    print("| --- " * 8 + "|")
     for name in arguments.names:
         measure(name, arguments.profile)
 

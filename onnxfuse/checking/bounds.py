@@ -106,11 +106,11 @@ def _step(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
         and (given[1].error.any() or not given[1].value.all())
     ):
         raise ZeroDivisor
-    inexact = op not in _EXACT and any(operand.value.dtype.kind == "f" for operand in given) or op == "Erf"
+    inexact = (op not in _EXACT and any(operand.value.dtype.kind == "f" for operand in given)) or op == "Erf"
 
     def run(arrays: Sequence[Array]) -> Array:
         widened = iter(a.astype(np.float64) if inexact and a.dtype.kind == "f" else a for a in arrays)
-        return evaluate(step, [operand and next(widened) for operand in operands])[0]
+        return evaluate(step, [next(widened) if operand else None for operand in operands])[0]
 
     if op in _FORMULAS:
         given = [Bounded(x.value, x.error + 2 * _ulp(x.value, first.value.dtype), x.dtype) for x in given]
@@ -224,7 +224,7 @@ def _out_of_range(real: Array, dtype: np.dtype[Any]) -> Array:
 
 def _ulp(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     spacing = np.spacing(abs(array).astype(dtype or array.dtype)).astype(np.float64)
-    return np.nan_to_num(spacing, nan=0, posinf=0)
+    return np.where(np.isfinite(spacing), spacing, 0)
 
 
 def _any(conditions: Any) -> Array:

@@ -36,10 +36,7 @@ def _batch_normalization(x: Array, *statistics: Array, epsilon: float, **_: Any)
 
 def _pow(x: Array, y: Array) -> Any:
     if x.dtype.kind == "f" or y.dtype.kind == "f":
-        # NumPy takes a short cut through sqrt for a scalar exponent of 0.5, which is not C's pow.
-        return np.power(*(np.array(z, np.float64, ndmin=1) for z in np.broadcast_arrays(x, y))).reshape(
-            np.broadcast_shapes(x.shape, y.shape)
-        )
+        return np.float_power(x, y)  # np.power takes a square root for 0.5, which differs at -inf
     wrapped = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)
     return np.where((y < 0) & (abs(x) != 1), 0, wrapped).astype(x.dtype)
 
@@ -81,7 +78,7 @@ def evaluate(step: Step, operands: Sequence[Array | None]) -> list[Array]:
         # Some of its ops fail on scalars.
         feeds = {f"x{k}": np.atleast_1d(array) for k, array in enumerate(operands) if array is not None}
         scalar = all(array is None or array.ndim == 0 for array in operands)
-        return [np.reshape(result, ()) if scalar else result for result in evaluator.run(None, feeds)]
+        return [np.asarray(np.squeeze(result) if scalar else result) for result in evaluator.run(None, feeds)]
 
 
 @lru_cache(maxsize=1024)

@@ -111,7 +111,9 @@ class Library:
         """The inputs must have the kernel's element types."""
         arrays = [np.asarray(array, order="C") for array in inputs]
         shapes = [(c_int64 * array.ndim)(*array.shape) for array in arrays]
-        tensors = [(a.ctypes.data, ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)]
+        tensors = [
+            _Tensor(a.ctypes.data, ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)
+        ]
         outputs: list[Any] = [buffer.dtype.numpy() for buffer in kernel.outputs]
         entry = self._dll.onnxfuse_find(kernel.body.name.encode())
         isa = self.best_isa if isa is None else isa

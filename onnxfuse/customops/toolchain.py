@@ -45,6 +45,7 @@ class Toolchain:
     command: tuple[str, ...]
     machine: str
     suffix: str
+    flags: tuple[str, ...] = FLAGS
 
     @property
     def isas(self) -> Mapping[str, tuple[str, ...]]:
@@ -52,8 +53,8 @@ class Toolchain:
 
     def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """An object file. The source may include the runtime's headers."""
-        arguments = [*FLAGS, *flags, f"-I{RUNTIME}", "-c"]
-        recipe = [*self._identity, *FLAGS, *flags, _headers(), source]
+        arguments = [*self.flags, *flags, f"-I{RUNTIME}", "-c"]
+        recipe = [*self._identity, *self.flags, *flags, _headers(), source]
         return cached(recipe, lambda: self._run(arguments, {"source.c": source.encode()}))
 
     def link(self, objects: Sequence[bytes], flags: Sequence[str] = ("-shared", "-s")) -> bytes:

@@ -48,7 +48,7 @@ def node_names(node: onnx.NodeProto) -> list[str]:
 def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
     """The body as plain ONNX nodes, which onnxruntime inlines when it has no kernel."""
     values = [ir.Value(name=f"x{number}") for number in range(len(body.inputs))]
-    nodes = []
+    nodes: list[ir.Node] = []
 
     def add(node: ir.Node) -> None:
         for value in node.outputs:

@@ -20,7 +20,7 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for scope in scopes(model):
-        sparse = []
+        sparse: list[onnx.SparseTensorProto] = []
         if isinstance(scope, onnx.GraphProto):
             yield from scope.initializer
             sparse += scope.sparse_initializer

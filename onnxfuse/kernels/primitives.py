@@ -16,7 +16,8 @@ from onnxfuse.format.body import Array
 LIBM: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "pow", "fmod")},
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "fmod")},
+    "pow": np.float_power,  # np.pow takes a square root for 0.5, which differs at -inf
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
 }

@@ -58,16 +58,17 @@ def _inputs(kernel: Kernel, statements: Statements) -> list[str]:
 
 def _run(nest: Nest, name: str, first_variant: int, statements: Statements) -> list[str]:
     under = [computed([store.value]) for store in nest.stores]
-    roles, operands = [], {}
+    roles = []
+    operands: list[tuple[Buffer, list[Value]]] = []
     for value in nest.loads:
         feeds = sum(1 << k for k, values in enumerate(under) if value in values)
         uniform = ", .uniform = 1" if value in nest.uniform else ""
         roles.append(f"{{.width = {width(value.dtype)}, .feeds = {feeds:#x}{uniform}}},")
-        operands[len(operands), value.attr] = _strides(value, nest.rank)
+        operands.append((value.attr, _strides(value, nest.rank)))
     for store, values in zip(nest.stores, under, strict=True):
         traps = sum({1 << value.attr[0] for value in values if value.op == "trap"})
         roles.append(f"{{.width = {width(store.value.dtype)}, .traps = {traps:#x}}},")
-        operands[len(operands), store.buffer] = _padded(store.buffer, nest.rank)
+        operands.append((store.buffer, _padded(store.buffer, nest.rank)))
 
     errors = dict(value.attr for value in nest.values if value.op == "trap")
     listed = ", ".join(f"[{step}] = {quoted(message)}" for step, message in errors.items())
@@ -82,16 +83,14 @@ def _run(nest: Nest, name: str, first_variant: int, statements: Statements) -> l
         "errors": f"{name}_errors" if errors else 0,
     }
     return [
-        *statements.compute(value for values in operands.values() for value in values),
+        *statements.compute(value for _, values in operands for value in values),
         f"static const of_role {name}_roles[] = {{",
         *indented(roles),
         "};",
         *([f"static const char *const {name}_errors[] = {{{listed}}};"] if errors else []),
         f"static const of_nest {name} = {{{', '.join(f'.{key} = {fact}' for key, fact in facts.items())}}};",
         f"of_run(call, &{name}, (const of_operand[]){{",
-        *indented(
-            f"{{{buffer.name}, {_array(statements, axes)}}}," for (_, buffer), axes in operands.items()
-        ),
+        *indented(f"{{{buffer.name}, {_array(statements, axes)}}}," for buffer, axes in operands),
         "});",
     ]
 

@@ -103,7 +103,7 @@ def routines(values: Sequence[Value]) -> list[str]:
 def quoted(text: str) -> str:
     """A C string literal, safe inside a comment too. No other text from a model reaches the source."""
     plain = (
-        chr(b) if chr(b).isalnum() and b < 128 or b in b" _.,:;=+-()[]%" else f"\\{b:03o}"
+        chr(b) if (chr(b).isalnum() and b < 128) or b in b" _.,:;=+-()[]%" else f"\\{b:03o}"
         for b in text.encode()
     )
     return f'"{"".join(plain)}"'

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxfuse.errors import OnnxfuseError
-from onnxfuse.modelfile import carried
 from onnxfuse.format.protos import tensors
+from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.weights import Weights
 
 # A path, an onnx.ModelProto, an onnx_ir.Model, or an onnx-graphsurgeon Graph.

@@ -12,7 +12,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from onnxfuse.errors import OnnxfuseError
 
-# A tensor of up to this many bytes belongs in the model's own file: rewriters and onnxruntime read its values.
+# A tensor of up to this many bytes belongs in the model's own file, where shape inference can read it.
 SMALL = 1024
 _CHUNK = 1 << 24
 # onnxruntime maps weights into memory if they start on a page, and Windows' pages for that are 64 KiB.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -12,8 +12,8 @@ import onnx
 import onnx_ir as ir
 from onnx.external_data_helper import uses_external_data
 
-from onnxfuse.modelfile import carried
 from onnxfuse.format.protos import tensors
+from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.read import Source
 from onnxfuse.modelfile.weights import SMALL
 
@@ -30,14 +30,18 @@ def needs_weights_file(source: Source) -> bool:
 def digest(source: Source, salt: str) -> str:
     """Tells a model from every other, even from a fine-tune of itself."""
     state = hashlib.sha256(salt.encode())
-    skeleton = skeleton_of(source)
-    for part in (skeleton, *_pieces(source)):
-        for tensor in tensors(part) if isinstance(part, onnx.ModelProto) else part.initializer:
-            if uses_external_data(tensor):
-                for chunk in source.weights.chunks(tensor):
-                    state.update(chunk)
-                tensor.ClearField("external_data")
+
+    def add(part: onnx.ModelProto | onnx.GraphProto, held: Iterable[onnx.TensorProto]) -> None:
+        for tensor in filter(uses_external_data, held):
+            for chunk in source.weights.chunks(tensor):
+                state.update(chunk)
+            tensor.ClearField("external_data")
         state.update(part.SerializeToString(deterministic=True))
+
+    skeleton = skeleton_of(source)
+    add(skeleton, tensors(skeleton))
+    for piece in _pieces(source):
+        add(piece, piece.initializer)
     return state.hexdigest()[:16]
 
 

@@ -28,8 +28,8 @@ from onnxfuse.rewriters.graphs import (
 _CONV_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "HardSwish", "Clip")
 _GEMM_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Elu", "Selu", "ThresholdedRelu")
 _BLOCKED_SOURCES = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
-_BLOCKED_UNARY = ("Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Gelu", "QuickGelu")
-_BLOCKED_UNARY += ("BatchNormalization", "Resize", "Upsample")
+_BLOCKED_UNARY = {"Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Gelu", "QuickGelu"}
+_BLOCKED_UNARY |= {"BatchNormalization", "Resize", "Upsample"}
 
 Chain = Sequence[tuple[str, ...]]
 

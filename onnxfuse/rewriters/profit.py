@@ -17,8 +17,8 @@ BYTE = 0.02
 # A smaller saving is within the error of these figures.
 WORTHWHILE = CALL / 2
 # The float32 ops that onnxruntime computes element by element, and the least that an element then loses.
-SLOW_ON_HOST = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh")
-SLOW_ON_HOST += ("Softplus", "Mish", "Pow")
+SLOW_ON_HOST = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}
+SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
 
 

@@ -11,8 +11,8 @@ from onnx.reference import ReferenceEvaluator
 from onnxfuse.rewriters.graphs import RANDOM, SMALL, is_op, operands, small_constant
 
 # Every implementation of these gives the same bits, and no result is larger than its operands' product.
-_FOLDED = ("Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Cast", "CastLike")
-_FOLDED += ("Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+_FOLDED = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Cast", "CastLike"}
+_FOLDED |= {"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _EXACT_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 # onnxruntime matches a quantised op only if it has these to itself.
 _NOT_SHARED = RANDOM | {"Constant", "QuantizeLinear", "DequantizeLinear"}
@@ -77,7 +77,7 @@ def _key(node: ir.Node) -> Hashable:
 def _fold(node: ir.Node, graph: ir.Graph, opset: int) -> bool:
     if node.op_type not in _FOLDED or len(node.outputs) != 1:
         return False
-    feeds = {value.name: small_constant(value) for value in operands(node)}
+    feeds = {value.name or "": small_constant(value) for value in operands(node)}
     if any(array is None or array.dtype not in _EXACT_TYPES for array in feeds.values()):
         return False
     try:

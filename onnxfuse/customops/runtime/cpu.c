@@ -69,16 +69,18 @@ static uint64_t run_in_place(const of_loop *loop, of_block block, int64_t begin,
     return faults;
 }
 
-#define COPY_ROWS(type)                                                                    \
-    for (int64_t row = 0; row < shape.rows; row++, tile += shape.n * width, from += down) { \
-        typedef type __attribute__((aligned(1), may_alias)) element;                        \
-        typedef type __attribute__((aligned(1), may_alias, vector_size(32))) several;       \
-        if (across) {                                                                       \
-            for (int64_t k = 0; k < shape.n; k++) ((element *)tile)[k] = *(element *)(from + k * across); \
-        } else {                                                                            \
-            const several same = (several){0} + *(element *)from;                           \
-            for (int64_t k = 0; k < shape.n * width; k += sizeof same) *(several *)(tile + k) = same; \
-        }                                                                                   \
+// A broadcast row is filled 32 bytes at a time. What runs over, the next row overwrites.
+#define COPY_ROWS(type)                                                                               \
+    for (int64_t row = 0; row < shape.rows; row++, tile += shape.n * width, from += down) {           \
+        if (across) {                                                                                 \
+            for (int64_t k = 0; k < shape.n; k++)                                                     \
+                memcpy(tile + k * sizeof(type), from + k * across, sizeof(type));                     \
+            continue;                                                                                 \
+        }                                                                                             \
+        type element, __attribute__((vector_size(32))) same = {0};                                    \
+        memcpy(&element, from, sizeof element);                                                       \
+        same += element;                                                                              \
+        for (int64_t k = 0; k < shape.n * width; k += sizeof same) memcpy(tile + k, &same, sizeof same); \
     }
 
 // Copies `count` of a load's elements, from `position` on, into a dense tile.

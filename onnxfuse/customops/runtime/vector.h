@@ -49,6 +49,8 @@ typedef i64 mask;
 #define OF_INFINITY __builtin_inf()
 #define OF_ELEMENT(type) __typeof__(((type){0})[0])
 #define OF_PLAIN(a) __typeof__(-(a))  // without const
+#define OF_SIGNED(a)  /* the integer vector of the same width */ \
+    __typeof__(_Generic((char(*)[sizeof((a)[0])])0, char(*)[1]: (i8){0}, char(*)[2]: (i16){0}, char(*)[4]: (i32){0}, default: (i64){0}))
 #define OF_BY_LANE(like, expression)                                           \
     ({                                                                         \
         OF_PLAIN(like) lanes;                                                  \
@@ -70,16 +72,17 @@ typedef i64 mask;
 #define of_quotient(a, b) ((a) / (b))
 
 #define of_not(a) (~(a))
-#define of_less(a, b) of_convert(mask, (a) < (b))
-#define of_less_equal(a, b) of_convert(mask, (a) <= (b))
-#define of_equal(a, b) of_convert(mask, (a) == (b))
+// A comparison of bytes gives plain chars, which are unsigned on Arm.
+#define of_less(a, b) of_convert(mask, (OF_SIGNED(a))((a) < (b)))
+#define of_less_equal(a, b) of_convert(mask, (OF_SIGNED(a))((a) <= (b)))
+#define of_equal(a, b) of_convert(mask, (OF_SIGNED(a))((a) == (b)))
 
 #ifdef __clang__
 #define OF_CHOOSABLE(a) OF_ELEMENT(OF_PLAIN(a)) __attribute__((ext_vector_type(OF_LANES)))
 #define of_select(condition, a, b)                                                     \
     ({                                                                                 \
         typedef OF_CHOOSABLE(a) choice;                                                \
-        typedef OF_CHOOSABLE((a) < (a)) chooser;                                       \
+        typedef OF_CHOOSABLE((OF_SIGNED(a)){0}) chooser;                               \
         (OF_PLAIN(a))(of_convert(chooser, condition) ? (choice)(a) : (choice)(b));     \
     })
 #define of_any(condition) (__builtin_reduce_or(condition) < 0)
@@ -88,7 +91,7 @@ typedef i64 mask;
 #else
 #define of_select(condition, a, b)                                    \
     ({                                                                \
-        typedef __typeof__((a) < (a)) chooser;                        \
+        typedef OF_SIGNED(a) chooser;                                 \
         const chooser chosen = of_convert(chooser, condition);        \
         (OF_PLAIN(a))((chosen & (chooser)(a)) | (~chosen & (chooser)(b))); \
     })
@@ -124,7 +127,7 @@ OF_INLINE f32 of_fma(f32 a, f32 b, f32 c) {
 #define OF_ROUND(a, step)                                                                  \
     ({                                                                                     \
         typedef OF_PLAIN(a) real;                                                          \
-        typedef __typeof__((a) < (a)) bits;                                                \
+        typedef OF_SIGNED(a) bits;                                                         \
         const real big = of_const(real, sizeof((a)[0]) == 4 ? 0x1p23 : 0x1p52);            \
         const bits sign = (bits)(a) & (bits)of_const(real, -0.0);                          \
         const real size = (real)((bits)(a) ^ sign), nearest = (real)((bits)(size + big - big) | sign); \
@@ -186,23 +189,23 @@ OF_INLINE u16 of_to_half(f32 a) {
 }
 #endif
 
-OF_INLINE uint64_t of_raise(uint64_t base, uint64_t exponent) {
-    uint64_t result = 1;
-    for (; exponent; exponent >>= 1, base *= base)
-        if (exponent & 1) result *= base;
+// These go lane by lane. Inlined, they would be most of a kernel's code.
+#define OF_APART static __attribute__((noinline, unused))
+
+OF_APART u64 of_integer_power(u64 base, u64 exponent) {
+    u64 result = of_const(u64, 1);
+    for (int lane = 0; lane < OF_LANES; lane++)
+        for (uint64_t factor = base[lane], left = exponent[lane]; left; left >>= 1, factor *= factor)
+            if (left & 1) result[lane] *= factor;
     return result;
 }
 
-// Unrolled, these loops of calls would be most of a kernel's code.
-#define OF_CALL_BY_LANE(a, b, expression)                                       \
-    ({                                                                          \
-        union { OF_PLAIN(a) all; OF_ELEMENT(OF_PLAIN(a)) at[OF_LANES]; } x = {a}, y = {b}; \
-        _Pragma("GCC unroll 1") for (int lane = 0; lane < OF_LANES; lane++) x.at[lane] = (expression); \
-        (void)y, x.all;                                                         \
-    })
-#define of_integer_power(a, b) OF_CALL_BY_LANE(a, b, of_raise(x.at[lane], y.at[lane]))
-#define of_libm1(name, a) OF_CALL_BY_LANE(a, a, __builtin_##name(x.at[lane]))
-#define of_libm2(name, a, b) OF_CALL_BY_LANE(a, b, __builtin_##name(x.at[lane], y.at[lane]))
+OF_APART f64 of_each(double (*function)(double), f64 a) { return OF_BY_LANE(a, function(a[lane])); }
+OF_APART f64 of_each_pair(double (*function)(double, double), f64 a, f64 b) {
+    return OF_BY_LANE(a, function(a[lane], b[lane]));
+}
+#define of_libm1(name, a) of_each(({ double name(double); &name; }), a)
+#define of_libm2(name, a, b) of_each_pair(({ double name(double, double); &name; }), a, b)
 
 // Moves the first `bytes` of a vector of `size` bytes, and touches no memory beyond them.
 #ifdef __AVX512F__

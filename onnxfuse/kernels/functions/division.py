@@ -16,7 +16,7 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 # Compilers turn division by a constant into multiplication, which is faster still.
-@_quotient.when(lambda a, b: width(a.dtype) <= 4 and b.op != "const")
+@_quotient.when(lambda a, b: a.dtype.is_integer() and width(a.dtype) <= 4 and b.op != "const")
 def _quotient_of_floats(a: Value, b: Value) -> Value:
     """No CPU divides integer vectors. A float with bits to spare never rounds up to the next integer."""
     real, whole = (F32, I32) if width(a.dtype) < 4 else (F64, a.dtype)

@@ -1,0 +1,56 @@
+"""The generated code under sanitisers, against guard pages, and on Arm."""
+
+import shutil
+from functools import partial
+
+import pytest
+from onnx import TensorProto
+
+from onnxfuse.checking.check import check
+from onnxfuse.customops.toolchain import FLAGS, Toolchain, host, zig
+from tests.support.harness import harness
+from tests.support.models import kernel_of
+from tests.support.random_graphs import TYPES, each_op_of, random_graph
+from tests.support.running import library_of
+
+SANITISED = (
+    "gcc",
+    "-fsanitize=address,undefined,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+    "-Wall",
+    "-Werror",
+)
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+
+
+def assert_right(models, toolchain, folder, isas, launcher=()):
+    kernels = list({kernel.body: kernel for kernel in map(kernel_of, models)}.values())
+    with harness(kernels, toolchain, folder, launcher) as run:
+        compared = [
+            check(kernel, [partial(run, kernel, isa=isa) for isa in range(isas)]) for kernel in kernels
+        ]
+    assert sum(map(bool, compared)) >= 0.8 * len(kernels)
+
+
+def suite(dtypes, seeds):
+    return [model for dtype in dtypes for model in each_op_of(dtype)] + [random_graph(seed) for seed in seeds]
+
+
+@needs("gcc")
+@pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
+def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
+    toolchain = Toolchain(SANITISED, host().machine, "", (*FLAGS, "-Og"))
+    assert_right(suite(dtypes, seeds), toolchain, tmp_path, library_of([]).best_isa + 1)
+
+
+def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):
+    assert_right(suite([TensorProto.UINT8], range(40)), host(), tmp_path, library_of([]).best_isa + 1)
+
+
+@needs("qemu-aarch64")
+def test_neon_build_is_right(tmp_path):
+    toolchain = Toolchain(zig("aarch64", "linux-musl"), "aarch64", "")
+    assert_right(suite(TYPES, range(20)), toolchain, tmp_path, 1, ["qemu-aarch64"])
