@@ -11,7 +11,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from onnxfuse import pipeline
-from onnxfuse.customops import toolchain
+from onnxfuse.customops import gpu, nvrtc, toolchain
+from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError, about
 from onnxfuse.modelfile.read import ModelLike, read
 from onnxfuse.pipeline import Progress, Result
@@ -20,24 +21,30 @@ from onnxfuse.rewriters.fuse import Choices
 DEVICES = ("auto", "cpu", "cuda")
 
 
+def _quiet(stage: str, done: int, total: int) -> None:
+    pass
+
+
 def optimize(
     model: ModelLike,
     output: str | os.PathLike[str] | None = None,
     *,
     device: str = "auto",
+    cuda_architectures: Sequence[int] = (),
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, ArrayLike] | None = None,
     skip: Collection[str] = (),
     fuse_all: bool = False,
     check: bool = True,
-    progress: Progress | None = None,
+    progress: Progress = _quiet,
 ) -> Result:
     """Write a fused model and its library. Raises OnnxfuseError, having written nothing, if that fails.
 
     Args:
         model: A path, an onnx.ModelProto, an onnx_ir.Model or an onnx-graphsurgeon Graph. It is not changed.
         output: The fused model's path; by default, `model.fused.onnx` beside `model.onnx`.
-        device: What to fuse for.
+        device: "cpu"; "cuda", which also builds CPU kernels; or "auto", which is "cuda" if a GPU is usable.
+        cuda_architectures: Such as 80 and 90; by default, the common ones. Later GPUs are served by PTX.
         shapes: Typical shapes of inputs, by name. They steer what is fused, and never freeze the model.
         inputs: Typical inputs, by name, to the same end.
         skip: Op types and node names to leave out of groups.
@@ -45,43 +52,54 @@ def optimize(
         check: Compare each kernel with its ONNX nodes before anything is written.
         progress: Called with a stage's name, and how many of how many of its pieces are done.
     """
-    if device not in DEVICES:
-        raise ValueError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
+    cuda = _cuda_targets(device, cuda_architectures)
     if output is None:
         if not isinstance(model, str | os.PathLike):
             raise ValueError("a model that is not a path needs an output path")
         output = f"{os.fspath(model).removesuffix('.onnx')}.fused.onnx"
-    progress = progress or (lambda stage, done, total: None)
     with about(model):
-        if device == "cuda":
-            raise OnnxfuseError("this release has no CUDA back end; use --device cpu")
         progress("Reading", 0, 1)
         source = read(model)
         samples = {**(shapes or {}), **{name: np.shape(array) for name, array in (inputs or {}).items()}}
         skipped = sorted([skip] if isinstance(skip, str) else skip)
-        choices = Choices(
-            fuse_all, skipped, {name: tuple(map(int, samples[name])) for name in sorted(samples)}
-        )
+        typical = {name: tuple(map(int, samples[name])) for name in sorted(samples)}
+        choices = Choices(Device.CUDA if cuda else Device.CPU, fuse_all, skipped, typical)
         _validate(source.model, choices)
-        return pipeline.run(source, Path(output), choices, check, progress)
+        return pipeline.run(source, Path(output), choices, cuda, check, progress)
 
 
-def build(fused: str | os.PathLike[str], output: str | os.PathLike[str] | None = None) -> Path:
+def build(
+    fused: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "auto",
+    cuda_architectures: Sequence[int] = (),
+    progress: Progress = _quiet,
+) -> Path:
     """Write a fused model's library again, from that model alone, and return its path."""
+    cuda = _cuda_targets(device, cuda_architectures)
     with about(fused):
-        return pipeline.rebuild(Path(fused), Path(output) if output else None)
+        return pipeline.rebuild(Path(fused), Path(output) if output else None, cuda, progress)
 
 
 def can_fuse(device: str = "cpu") -> bool:
-    """Whether kernels for a device, "cpu" or "cuda", can be built on this machine."""
-    if device not in DEVICES:
-        raise ValueError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
+    """Whether kernels for a device, "cpu" or "cuda", can be built on this machine. No GPU is needed."""
     try:
         with about(None):
+            _cuda_targets(device, ())
             toolchain.host().compile("int onnxfuse;")
     except OnnxfuseError:
         return False
-    return device != "cuda"
+    return True
+
+
+def _cuda_targets(device: str, architectures: Sequence[int]) -> list[nvrtc.Target]:
+    """None for the CPU."""
+    if device not in DEVICES:
+        raise ValueError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
+    if device == "auto":
+        device = "cuda" if architectures or (gpu.is_usable() and can_fuse("cuda")) else "cpu"
+    return nvrtc.targets(architectures) if device == "cuda" else []
 
 
 def _validate(model: ir.Model, choices: Choices) -> None:

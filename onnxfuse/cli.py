@@ -27,6 +27,17 @@ class Device(enum.StrEnum):
     CUDA = "cuda"
 
 
+DeviceOption = Annotated[
+    Device, typer.Option(help="What to fuse for; auto means cuda where a GPU is usable.")
+]
+Architectures = Annotated[
+    str,
+    typer.Option(
+        "--cuda-arch", metavar="80,90", help="The GPUs to build cubins for. [default: the common ones]"
+    ),
+]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -50,7 +61,8 @@ def optimize(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The fused model. [default: MODEL.fused.onnx]")
     ] = None,
-    device: Annotated[Device, typer.Option(help="What to fuse for.")] = Device.AUTO,
+    device: DeviceOption = Device.AUTO,
+    cuda_arch: Architectures = "",
     shape: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME:1,3,224,224", help="An input's typical shape; not frozen in."),
@@ -75,6 +87,7 @@ def optimize(
             model,
             output,
             device=device.value,
+            cuda_architectures=_architectures(cuda_arch),
             shapes=shapes,
             inputs=dict(map(_named_array, inputs or ())),
             skip=skip or (),
@@ -93,12 +106,18 @@ def optimize(
 def build(
     fused: Annotated[Path, typer.Argument(help="A model that `onnxfuse optimize` wrote.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The library.")] = None,
+    device: DeviceOption = Device.AUTO,
+    cuda_arch: Architectures = "",
 ) -> None:
     """Write a fused model's library again, from that model alone."""
     from onnxfuse import api
 
-    with _one_line_errors():
-        terminal.show_files({"files": [str(fused), str(api.build(fused, output))]})
+    architectures = _architectures(cuda_arch)
+    with _one_line_errors(), terminal.progress_bar() as progress:
+        library = api.build(
+            fused, output, device=device.value, cuda_architectures=architectures, progress=progress
+        )
+    terminal.show_files({"files": [str(fused), str(library)]})
 
 
 @app.command()
@@ -119,6 +138,13 @@ def _one_line_errors() -> Iterator[None]:
     except OnnxfuseError as error:
         terminal.console(stderr=True).print(f"onnxfuse: {terminal.printable(str(error))}")
         raise typer.Exit(1) from None
+
+
+def _architectures(text: str) -> list[int]:
+    numbers = re.sub(r"sm_|\.", "", text).replace(",", " ").split()
+    if not all(map(str.isdecimal, numbers)):
+        raise typer.BadParameter(f"{text!r} is not like 80,90", param_hint="--cuda-arch")
+    return [int(number) for number in numbers]
 
 
 def _named_shape(text: str) -> tuple[str, list[int]]:

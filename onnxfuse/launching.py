@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfuse.customops import toolchain
+from onnxfuse.customops import gpu, nvrtc, toolchain
 from onnxfuse.customops.build import build
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.errors import OnnxfuseError, Unsupported, about
@@ -25,10 +25,11 @@ from onnxfuse.modelfile.read import ModelLike, Source, read
 from onnxfuse.rewriters.graphs import constant, is_op
 
 
-def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
     """Run a whole model as one kernel, without onnxruntime, and return its outputs in order.
 
-    `inputs` holds NumPy arrays, by name or in the model's order. The first call for a model compiles it.
+    `inputs` holds NumPy or CuPy arrays, by name or in the model's order. If any is on a GPU, the kernel runs
+    there, on CuPy's current stream, and the outputs are CuPy arrays. The first call for a model compiles it.
     Raises OnnxfuseError if the model has a node that cannot be in a kernel.
     """
     with about(model):
@@ -55,9 +56,10 @@ def _of_file(path: str, content: bytes) -> _Launcher:
 
 
 @lru_cache(maxsize=256)
-def _compiled(body: Body) -> tuple[Kernel, Library]:
+def _compiled(body: Body, architecture: int | None) -> tuple[Kernel, Library]:
     kernel, host = schedule(body), toolchain.host()
-    return kernel, Library(build([kernel], "", host), host.suffix)
+    cuda = [nvrtc.Target(architecture)] if architecture else []
+    return kernel, Library(build([kernel], "", host, cuda), host.suffix)
 
 
 @dataclass(frozen=True)
@@ -81,25 +83,28 @@ class _Launcher:
                     f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
                 )
 
-    def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+    def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         arrays = self._bind(inputs)
+        architecture = gpu.architecture() if any(map(gpu.holds, arrays.values())) else None
         if self._computed:
-            key = tuple((value, array.dtype, array.ndim) for value, array in arrays.items())
-            plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(arrays))
+            key = architecture, *((value, array.dtype, array.ndim) for value, array in arrays.items())
+            plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(arrays, architecture))
+            run = plan.library.run_on_gpu if architecture else plan.library.run
             try:
-                results = plan.library.run(plan.kernel, [self._array(v, arrays) for v in plan.group.inputs])
+                results = run(plan.kernel, [self._array(value, arrays) for value in plan.group.inputs])
             except KernelError as error:
                 raise OnnxfuseError(f"node {label(plan.group.nodes[error.step])!r}: {error}") from None
             arrays.update(zip(self._computed, results, strict=True))
+        copy = gpu.cupy().array if architecture else np.array
         return [
-            arrays[v] if v in self._computed else self._array(v, arrays).copy() for v in self._graph.outputs
+            arrays[v] if v in self._computed else copy(self._array(v, arrays)) for v in self._graph.outputs
         ]
 
     def _bind(self, inputs: Mapping[str, Any] | Sequence[Any]) -> dict[ir.Value, Array]:
         named = inputs if isinstance(inputs, Mapping) else dict(zip(self._required, inputs, strict=False))
         if len(named) != len(inputs) or not set(self._required) <= set(named) <= set(self._inputs):
             raise OnnxfuseError(f"the model's inputs are {', '.join(map(repr, self._required))}")
-        return {self._inputs[name]: np.asarray(array) for name, array in named.items()}
+        return {self._inputs[name]: a if gpu.holds(a) else np.asarray(a) for name, a in named.items()}
 
     def _array(self, value: ir.Value, arrays: Mapping[ir.Value, Array]) -> Array:
         if value in arrays:
@@ -112,7 +117,7 @@ class _Launcher:
             return np.frombuffer(content, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
         return tensor.numpy()
 
-    def _plan(self, arrays: Mapping[ir.Value, Array]) -> _Plan:
+    def _plan(self, arrays: Mapping[ir.Value, Array], architecture: int | None) -> _Plan:
         for value, array in arrays.items():
             if value.dtype is None or array.dtype != value.dtype.numpy():
                 raise OnnxfuseError(f"the input {value.name!r} must be {value.dtype}, not {array.dtype}")
@@ -128,4 +133,4 @@ class _Launcher:
             return Input(dtype, tuple(size == 1 for size in declared or array.shape))
 
         group = extract(self._nodes, self._computed, self._source.model.opset_imports, describe)
-        return _Plan(group, *_compiled(group.body))
+        return _Plan(group, *_compiled(group.body, architecture))

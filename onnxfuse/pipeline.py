@@ -11,13 +11,16 @@ from typing import Any
 import onnx
 
 from onnxfuse import report
-from onnxfuse.checking.check import WrongResult, check
-from onnxfuse.customops import toolchain
+from onnxfuse.checking.check import Runner, WrongResult, check, runners
+from onnxfuse.customops import gpu, toolchain
 from onnxfuse.customops.build import build
 from onnxfuse.customops.library import KernelError, Library
+from onnxfuse.customops.nvrtc import Target
+from onnxfuse.customops.toolchain import Toolchain
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.files import library_path, staged
 from onnxfuse.format import groups
+from onnxfuse.format.body import Body
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import Source, parse
@@ -37,7 +40,9 @@ class Result:
     report: dict[str, Any]
 
 
-def run(source: Source, output: Path, choices: Choices, checked: bool, progress: Progress) -> Result:
+def run(
+    source: Source, output: Path, choices: Choices, cuda: Sequence[Target], checked: bool, progress: Progress
+) -> Result:
     host = toolchain.host()
     weights = [output.with_name(f"{output.name}.data")] if needs_weights_file(source) else []
     library = library_path(output, host.suffix)
@@ -53,31 +58,44 @@ def run(source: Source, output: Path, choices: Choices, checked: bool, progress:
         refusals = fuse(source.model, domain, backend, choices)
     after = skeleton_of(source)
 
-    domain, bodies = groups.stored(after)
-    kernels = [schedule(body) for body in bodies]
-    content = build(kernels, domain, host, partial(progress, "Compiling"))
-    verdicts = _check(kernels, Library(content, host.suffix), after, progress) if checked else {}
+    content, verdicts = _library(after, host, cuda, checked, progress)
 
     progress("Writing", 0, 1)
     with staged(files) as drafts:
         write(source, drafts[-1], (drafts[0], weights[0].name) if weights else None)
         drafts[-2].write_bytes(content)
     left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
-    return Result(output, library, report.summarise(before, after, bodies, left, verdicts, files[::-1]))
+    summary = report.summarise(before, after, left, verdicts, files[::-1], choices.device)
+    if cuda:
+        summary["cuda"] = {"targets": list(map(str, cuda)), "checked": checked and gpu.can_run(cuda)}
+    return Result(output, library, summary)
 
 
-def rebuild(fused: Path, output: Path | None) -> Path:
+def rebuild(fused: Path, output: Path | None, cuda: Sequence[Target], progress: Progress) -> Path:
     host = toolchain.host()
     output = output or library_path(fused, host.suffix)
     model = parse(fused)
     _check_destinations([output], [fused, fused.with_name(f"{fused.name}.data")])
-    domain, bodies = groups.stored(model)
-    kernels = [schedule(body) for body in bodies]
-    content = build(kernels, domain, host)
-    _check(kernels, Library(content, host.suffix), model, lambda stage, done, total: None)
+    content, _ = _library(model, host, cuda, True, progress)
     with staged([output]) as (draft,):
         draft.write_bytes(content)
     return output
+
+
+def _library(
+    model: onnx.ModelProto, host: Toolchain, cuda: Sequence[Target], checked: bool, progress: Progress
+) -> tuple[bytes, dict[Body, bool | None]]:
+    """A fused model's library, and for each kernel whether the check could compare any of its results."""
+    domain, bodies = groups.stored(model)
+    kernels = [schedule(body) for body in bodies]
+    content = build(kernels, domain, host, cuda, partial(progress, "Compiling"))
+    verdicts: dict[Body, bool | None] = dict.fromkeys(bodies)
+    if checked:
+        library = Library(content, host.suffix)
+        for done, kernel in enumerate(kernels):
+            progress("Checking", done, len(kernels))
+            verdicts[kernel.body] = _check(kernel, runners(library, kernel, gpu.can_run(cuda)), model)
+    return content, verdicts
 
 
 def _check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
@@ -90,21 +108,12 @@ def _check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> Non
             raise OnnxfuseError(f"writing {str(path)!r} would overwrite the original; choose another output")
 
 
-def _check(
-    kernels: Sequence[Kernel], library: Library, model: onnx.ModelProto, progress: Progress
-) -> dict[str, bool]:
-    """For each kernel, whether any of its results could be compared."""
-    verdicts = {}
-    for done, kernel in enumerate(kernels):
-        progress("Checking", done, len(kernels))
-        # With so small a grain, the samples are split into tasks as large inputs would be.
-        runners = [partial(library.run, kernel, isa=isa, grain=10_000) for isa in range(library.best_isa + 1)]
-        try:
-            verdicts[kernel.body.name] = check(kernel, runners) > 0
-        except (WrongResult, KernelError) as error:
-            names = groups.node_names(next(n for n in groups.calls(model) if n.op_type == kernel.body.name))
-            raise OnnxfuseError(
-                f"the kernel for the nodes {names[0]!r} to {names[-1]!r} failed its check: {error}; "
-                "please report this, and use --skip to leave them out"
-            ) from None
-    return verdicts
+def _check(kernel: Kernel, ways: Sequence[Runner], model: onnx.ModelProto) -> bool:
+    try:
+        return check(kernel, ways) > 0
+    except (WrongResult, KernelError) as error:
+        names = groups.node_names(next(n for n in groups.calls(model) if n.op_type == kernel.body.name))
+        raise OnnxfuseError(
+            f"the kernel for the nodes {names[0]!r} to {names[-1]!r} failed its check: {error}; "
+            "please report this, and use --skip to leave them out"
+        ) from None

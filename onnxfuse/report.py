@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from onnxfuse.devices import Device
 from onnxfuse.format import groups
 from onnxfuse.format.body import Body
 from onnxfuse.format.protos import scopes
@@ -18,23 +19,23 @@ from onnxfuse.format.protos import scopes
 def summarise(
     before: onnx.ModelProto,
     after: onnx.ModelProto,
-    bodies: Sequence[Body],
     left: Mapping[ir.Node, str],
-    verdicts: Mapping[str, bool],
+    verdicts: Mapping[Body, bool | None],
     files: Sequence[Path],
+    device: Device,
 ) -> dict[str, Any]:
     outcomes = {True: "passed", False: "not compared", None: "skipped"}
     return {
         "files": [str(path) for path in files],
-        "device": "cpu",
+        "device": device.value,
         "ops_before": _count(before),
         "ops_after": _count(after),
         "kernels": {
             body.name: {
                 "ops": [step.op_type for step in body.steps],
-                "check": outcomes[verdicts.get(body.name)],
+                "check": outcomes[verdict],
             }
-            for body in bodies
+            for body, verdict in verdicts.items()
         },
         "groups": [
             {"name": node.name, "kernel": node.op_type, "nodes": groups.node_names(node)}

@@ -54,15 +54,20 @@ def show_changes(report: Mapping[str, Any]) -> None:
 
     groups, kernels = report["groups"], report["kernels"]
     if not groups:
-        console().print(f"Nothing here is faster fused on the {report['device'].upper()}.")
+        console().print(f"Nothing here is faster fused for {report['device'].upper()}.")
         return
     nodes = sum(len(group["nodes"]) for group in groups)
     checks = Counter(kernel["check"] for kernel in kernels.values())
     outcome = ", ".join(f"{count} {what}" for what, count in checks.items())
     console().print(
         f"Fused {_some(nodes, 'node')} into {_some(len(groups), 'group')} "
-        f"for the {report['device'].upper()}, with {_some(len(kernels), 'kernel')}. Check: {outcome}."
+        f"for {report['device'].upper()}, with {_some(len(kernels), 'kernel')}. Check: {outcome}."
     )
+    if cuda := report.get("cuda"):
+        where = "checked on this GPU" if cuda["checked"] else "not run here"
+        console().print(
+            f"The library has CPU kernels, and CUDA kernels ({where}) for {', '.join(cuda['targets'])}."
+        )
 
 
 def show_files(report: Mapping[str, Any]) -> None:

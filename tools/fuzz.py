@@ -4,11 +4,11 @@ import sys
 
 import onnx
 
-from onnxfuse.checking.check import check
+from onnxfuse.checking.check import check, runners
 from onnxfuse.errors import OnnxfuseError
 from tests.support.models import kernel_of
 from tests.support.random_graphs import random_graph
-from tests.support.running import library_of, runners
+from tests.support.running import library_of
 
 BATCH = 25
 

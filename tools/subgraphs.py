@@ -1,12 +1,16 @@
 """The benchmark subgraphs in tools/workloads, and inputs for them."""
 
-from dataclasses import dataclass
+import copy
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 SIZES = ("small", "medium", "large")
+# Longer inputs repeat. A prime, so that rows still differ.
+DISTINCT = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,38 @@ class Workload:
     sizes: dict[str, dict[str, int]]
 
     def feeds(self, size):
+        """Besides SIZES there is "full": the large size, with its first free dimension grown to fill a GPU."""
+        dims = dict(self.sizes["large" if size == "full" else size])
+        if size == "full":
+            dims[next(iter(dims))] *= 16
         rng = np.random.default_rng(0)
         feeds = {}
         for value in self.model.graph.input:
             tensor = value.type.tensor_type
-            shape = [dim.dim_value or self.sizes[size][dim.dim_param] for dim in tensor.shape.dim]
+            shape = [dim.dim_value or dims[dim.dim_param] for dim in tensor.shape.dim]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            count = min(math.prod(shape), DISTINCT)
             if dtype.kind in "biu":
-                feeds[value.name] = rng.integers(0, 256 if dtype == np.uint8 else 2, shape).astype(dtype)
+                values = rng.integers(0, 256 if dtype == np.uint8 else 2, count)
             else:
-                feeds[value.name] = rng.standard_normal(shape, np.float32).astype(dtype)
+                values = rng.standard_normal(count, np.float32)
+            feeds[value.name] = np.resize(values.astype(dtype), shape)
         return feeds
+
+    def in_float16(self):
+        model = copy.deepcopy(self.model)
+        for value in [*model.graph.input, *model.graph.output]:
+            if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+                value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+        for tensor in model.graph.initializer:
+            if tensor.data_type == onnx.TensorProto.FLOAT:
+                tensor.CopyFrom(
+                    onnx.numpy_helper.from_array(np.float16(onnx.numpy_helper.to_array(tensor)), tensor.name)
+                )
+        for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+            if attribute.name == "to":
+                attribute.i = onnx.TensorProto.FLOAT16
+        return replace(self, model=model)
 
 
 def workloads():

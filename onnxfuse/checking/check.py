@@ -1,13 +1,15 @@
-"""Runs a kernel on sample inputs, with every instruction set that this CPU has, and judges its results."""
+"""Runs a kernel on sample inputs, in every way that this machine can, and judges its results."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from onnxfuse.checking import samples
 from onnxfuse.checking.bounds import Bounded, ZeroDivisor, distance, expected
+from onnxfuse.customops.library import Library
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Array
 from onnxfuse.kernels.schedule import Kernel
@@ -18,6 +20,16 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 
 class WrongResult(OnnxfuseError):
     pass
+
+
+def runners(library: Library, kernel: Kernel, on_gpu: bool = False) -> list[Runner]:
+    """With so small a grain, the samples are split into tasks as large inputs would be."""
+    ways: list[Runner] = [
+        partial(library.run, kernel, isa=isa, grain=10_000) for isa in range(library.best_isa + 1)
+    ]
+    if on_gpu:
+        ways.append(lambda inputs: [array.get() for array in library.run_on_gpu(kernel, inputs)])
+    return ways
 
 
 def check(kernel: Kernel, runners: Sequence[Runner], seed: int = 0) -> int:

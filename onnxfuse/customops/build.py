@@ -5,50 +5,100 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from onnxfuse.customops import nvrtc
 from onnxfuse.customops.toolchain import RUNTIME, Toolchain
+from onnxfuse.devices import Device
 from onnxfuse.kernels.cpu.source import cpu_source
+from onnxfuse.kernels.cuda.source import cuda_source, entries
 from onnxfuse.kernels.prologue import prologue
-from onnxfuse.kernels.schedule import Kernel
-from onnxfuse.kernels.statements import indented, quoted
+from onnxfuse.kernels.schedule import Kernel, schedule
+from onnxfuse.kernels.statements import c_string, indented, quoted
 
 # Told how many of how many pieces of work are done.
 Progress = Callable[[int, int], None]
 
 
 def build(
-    kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, progress: Progress | None = None
+    kernels: Sequence[Kernel],
+    domain: str,
+    toolchain: Toolchain,
+    cuda: Sequence[nvrtc.Target] = (),
+    progress: Progress | None = None,
 ) -> bytes:
-    return toolchain.link(objects(kernels, domain, toolchain, progress))
+    """Each kernel is compiled apart, so that models share the cache."""
+    work = [*runtime_jobs(kernels, domain, toolchain, bool(cuda)), *cpu_jobs(kernels, toolchain)]
+    work += cuda_jobs(kernels, toolchain, cuda)
+    return toolchain.link(run_jobs(work, progress))
 
 
-def objects(
-    kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, progress: Progress | None = None
-) -> list[bytes]:
-    """All that a library is linked from. Each kernel is compiled apart, so that models share the cache."""
-    jobs: list[tuple[str, Sequence[str]]] = [(_host_source(kernels, domain, list(toolchain.isas)), ())]
-    jobs += [(path.read_text(encoding="utf-8"), ()) for path in sorted(RUNTIME.glob("*.c"))]
-    jobs += [(source, flags) for source in map(cpu_source, kernels) for flags in toolchain.isas.values()]
-    compiled = []
+Job = Callable[[], bytes]
+
+
+def run_jobs(jobs: Sequence[Job], progress: Progress | None = None) -> list[bytes]:
+    objects = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for result in pool.map(lambda job: toolchain.compile(*job), jobs):
-            compiled.append(result)
+        for result in pool.map(lambda job: job(), jobs):
+            objects.append(result)
             if progress:
-                progress(len(compiled), len(jobs))
-    return compiled
+                progress(len(objects), len(jobs))
+    return objects
 
 
-def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str]) -> str:
-    lines, table = ['#include "scalar.h"', ""], []
+def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, with_cuda: bool) -> list[Job]:
+    sources = [_host_source(kernels, domain, list(toolchain.isas), with_cuda)]
+    sources += [path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))]
+    return [partial(toolchain.compile, source) for source in sources]
+
+
+def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:
+    sources = map(cpu_source, kernels)
+    return [
+        partial(toolchain.compile, source, flags) for source in sources for flags in toolchain.isas.values()
+    ]
+
+
+def cuda_jobs(kernels: Sequence[Kernel], toolchain: Toolchain, targets: Sequence[nvrtc.Target]) -> list[Job]:
+    def embed(name: str, source: str) -> bytes:
+        lines = ['#include "kernel.h"']
+        for target in targets:
+            lines.append(
+                f"static _Alignas(16) const char {target}[] = {c_string(nvrtc.image(source, target))};"
+            )
+        listed = "".join(f"{{{target.architecture}, {target.is_ptx:d}, {target}}}, " for target in targets)
+        return toolchain.compile(
+            "\n".join([*lines, f"const of_image {name}_images[] = {{{listed}{{0}}}};", ""])
+        )
+
+    bodies = [kernel.body for kernel in kernels] if targets else []
+    return [partial(embed, body.name, cuda_source(schedule(body, Device.CUDA))) for body in bodies]
+
+
+def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], with_cuda: bool) -> str:
+    lines, table = ['#include "kernel.h"', '#include "scalar.h"', ""], []
     for kernel in kernels:
         name = kernel.body.name
         types = ", ".join(str(buffer.dtype.value) for buffer in kernel.inputs + kernel.outputs)
         blocks = [f"{name}_{isa}" for isa in isas]
-        lines += prologue(kernel)
+        lines += prologue(kernel, f"{name}_on_cpu")
         lines += [f"extern const of_block {', '.join(f'{block}[]' for block in blocks)};"]
         lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]
-        counts = f"{len(kernel.inputs)}, {len(kernel.outputs)}"
-        table.append(f"{{{quoted(name)}, {counts}, {name}_types, {name}_prologue, {{{', '.join(blocks)}}}}},")
+        lines += _cuda_host(schedule(kernel.body, Device.CUDA)) if with_cuda else []
+        fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", f"{name}_on_cpu"]
+        fields += [f"{{{', '.join(blocks)}}}", f"&{name}_cuda" if with_cuda else 0]
+        table.append(f"{{{', '.join(map(str, fields))}}},")
     lines += [f"const char of_domain[] = {quoted(domain)};"]
     lines += ["const of_kernel of_kernels[] = {", *indented([*table, "{0},"]), "};"]
     return "\n".join(lines) + "\n"
+
+
+def _cuda_host(kernel: Kernel) -> list[str]:
+    name, names = kernel.body.name, entries(kernel)
+    return [
+        *prologue(kernel, f"{name}_on_cuda"),
+        f"extern const of_image {name}_images[];",
+        f"static const char *const {name}_entries[] = {{{', '.join(map(quoted, names))}}};",
+        f"static of_cuda {name}_cuda = {{{name}_on_cuda, {name}_images, {len(names)}, {name}_entries, 0}};",
+        "",
+    ]

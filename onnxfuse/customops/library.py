@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxfuse.customops import gpu
 from onnxfuse.customops.cache import loadable
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Array
@@ -46,7 +47,9 @@ class _Call(ctypes.Structure):
         ("inputs", POINTER(_Tensor)),
         ("allocate", _Allocate),
         ("parallel", _Parallel),
+        ("stream", c_void_p),
         ("grain", c_int64),
+        ("on_cuda", c_int32),
         ("isa", c_int32),
         ("failed", c_int32),
         ("step", c_int32),
@@ -61,11 +64,19 @@ def _allocate(address: int, number: int, shape: Any, rank: int) -> int:
     """Replaces an output's type with its array."""
     call = _Call.from_address(address)
     try:
-        call.outputs[number] = array = np.empty(shape[:rank], call.outputs[number])
+        call.outputs[number] = array = _numpy(call.on_cuda).empty(shape[:rank], call.outputs[number])
     except BaseException:  # an exception cannot cross the kernel, which must not go on without memory
         call.failed, call.message = 1, b"out of memory"
         return 0
-    return int(array.ctypes.data)
+    return _address(array)
+
+
+def _numpy(on_cuda: bool) -> Any:
+    return gpu.cupy() if on_cuda else np
+
+
+def _address(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 @_Parallel  # type: ignore[untyped-decorator]
@@ -100,26 +111,33 @@ class Library:
             raise OnnxfuseError(f"cannot be loaded here ({error})") from None
         self._dll.onnxfuse_domain.restype = c_char_p
         self.domain: str = self._dll.onnxfuse_domain().decode()
+        self.has_cuda = bool(self._dll.onnxfuse_has_cuda())
         self.best_isa: int = self._dll.onnxfuse_isa()
 
     def __contains__(self, name: str) -> bool:
         return bool(self._dll.onnxfuse_find(name.encode()))
 
     def run(
-        self, kernel: Kernel, inputs: Sequence[Array], isa: int | None = None, grain: int = GRAIN
+        self, kernel: Kernel, inputs: Sequence[Any], isa: int | None = None, grain: int = GRAIN
     ) -> list[Array]:
-        """The inputs must have the kernel's element types."""
-        arrays = [np.asarray(array, order="C") for array in inputs]
+        """On the CPU. The inputs must have the kernel's element types."""
+        return self._call(kernel, inputs, _Call(grain=grain, isa=self.best_isa if isa is None else isa))
+
+    def run_on_gpu(self, kernel: Kernel, inputs: Sequence[Any]) -> list[Any]:
+        """On CuPy's current stream, without waiting for it."""
+        return self._call(
+            kernel, inputs, _Call(on_cuda=True, stream=gpu.cupy().cuda.get_current_stream().ptr)
+        )
+
+    def _call(self, kernel: Kernel, inputs: Sequence[Any], call: _Call) -> list[Any]:
+        arrays = [_numpy(call.on_cuda).asarray(array, order="C") for array in inputs]
         shapes = [(c_int64 * array.ndim)(*array.shape) for array in arrays]
         tensors = [
-            _Tensor(a.ctypes.data, ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)
+            _Tensor(_address(a), ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)
         ]
-        outputs: list[Any] = [buffer.dtype.numpy() for buffer in kernel.outputs]
-        entry = self._dll.onnxfuse_find(kernel.body.name.encode())
-        isa = self.best_isa if isa is None else isa
-        call = _Call(
-            entry, (_Tensor * len(tensors))(*tensors), _allocate, _parallel, grain, isa, outputs=outputs
-        )
+        call.kernel = self._dll.onnxfuse_find(kernel.body.name.encode())
+        call.inputs, call.allocate, call.parallel = (_Tensor * len(tensors))(*tensors), _allocate, _parallel
+        call.outputs = outputs = [buffer.dtype.numpy() for buffer in kernel.outputs]
         if self._dll.onnxfuse_run(ctypes.byref(call)):
             raise KernelError(call.step, call.message.decode())
         return outputs

@@ -54,7 +54,7 @@ class Toolchain:
     def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """An object file. The source may include the runtime's headers."""
         arguments = [*self.flags, *flags, f"-I{RUNTIME}", "-c"]
-        recipe = [*self._identity, *self.flags, *flags, _headers(), source]
+        recipe = [*self._identity, *self.flags, *flags, headers(), source]
         return cached(recipe, lambda: self._run(arguments, {"source.c": source.encode()}))
 
     def link(self, objects: Sequence[bytes], flags: Sequence[str] = ("-shared", "-s")) -> bytes:
@@ -100,8 +100,9 @@ def _version(command: tuple[str, ...]) -> str:
 
 
 @cache
-def _headers() -> str:
-    return "".join(path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.h")))
+def headers() -> str:
+    """All the .h and .cuh files, since any source may include them."""
+    return "".join(path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*h")))
 
 
 def _execute(command: Sequence[str], cwd: str | None, environment: Mapping[str, str]) -> str:

@@ -15,8 +15,8 @@ from onnxfuse.kernels.statements import Statements, formula, function, indented,
 ZERO = const(0, I64)
 
 
-def prologue(kernel: Kernel) -> list[str]:
-    """Defines `NAME_prologue`, which takes an `of_call` and returns 0 unless it fails."""
+def prologue(kernel: Kernel, name: str) -> list[str]:
+    """Defines a function that takes an `of_call` and returns 0 unless it fails."""
     statements = Statements()
     lines = _inputs(kernel, statements)
     for check in kernel.checks:
@@ -37,11 +37,9 @@ def prologue(kernel: Kernel) -> list[str]:
             f"void *const {buffer.name} = of_scratch(call, {statements[count]}, {width(buffer.dtype)});"
         )
 
-    first_variant = 0
     for number, nest in enumerate(kernel.nests):
-        lines += _run(nest, f"nest{number}", first_variant, statements)
-        first_variant += len(nest.variants)
-    head = f"static int {kernel.body.name}_prologue(of_call *call)"
+        lines += _run(nest, number, statements)
+    head = f"static int {name}(of_call *call)"
     return [*formula(kernel.body), *function(head, [*lines, "return call->failed;"])]
 
 
@@ -56,29 +54,30 @@ def _inputs(kernel: Kernel, statements: Statements) -> list[str]:
     return lines
 
 
-def _run(nest: Nest, name: str, first_variant: int, statements: Statements) -> list[str]:
+def _run(nest: Nest, number: int, statements: Statements) -> list[str]:
+    name = f"nest{number}"
     under = [computed([store.value]) for store in nest.stores]
     roles = []
     operands: list[tuple[Buffer, list[Value]]] = []
     for value in nest.loads:
         feeds = sum(1 << k for k, values in enumerate(under) if value in values)
-        uniform = ", .uniform = 1" if value in nest.uniform else ""
-        roles.append(f"{{.width = {width(value.dtype)}, .feeds = {feeds:#x}{uniform}}},")
+        layout = ", .uniform = 1" if value in nest.uniform else ", .dense = 1" * (value in nest.dense)
+        roles.append(f"{{.width = {width(value.dtype)}, .feeds = {feeds:#x}{layout}}},")
         operands.append((value.attr, _strides(value, nest.rank)))
     for store, values in zip(nest.stores, under, strict=True):
         traps = sum({1 << value.attr[0] for value in values if value.op == "trap"})
-        roles.append(f"{{.width = {width(store.value.dtype)}, .traps = {traps:#x}}},")
+        roles.append(f"{{.width = {width(store.value.dtype)}, .dense = 1, .traps = {traps:#x}}},")
         operands.append((store.buffer, _padded(store.buffer, nest.rank)))
 
     errors = dict(value.attr for value in nest.values if value.op == "trap")
     listed = ", ".join(f"[{step}] = {quoted(message)}" for step, message in errors.items())
     facts = {
+        "number": number,
         "rank": nest.rank,
         "loads": len(nest.loads),
         "stores": len(nest.stores),
         "work": nest.work,
-        "expected": first_variant,
-        "general": first_variant + len(nest.variants) - 1,
+        "depth": nest.depth,
         "roles": f"{name}_roles",
         "errors": f"{name}_errors" if errors else 0,
     }

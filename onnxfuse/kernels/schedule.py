@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnxfuse.devices import Device
 from onnxfuse.errors import Unsupported
 from onnxfuse.format.body import Body
 from onnxfuse.kernels.dtypes import BOOL, width
@@ -20,6 +22,9 @@ WORTH_STORING = 10
 # Many streams of stores defeat a CPU's write buffers.
 MAX_STORES = 16
 MAX_OPERANDS = 160  # kernel.h's OF_MAX_OPERANDS
+MAX_STRIDES = 460  # what fits the 4 KB of a CUDA kernel's parameters
+# With more work than this, other warps hide a load's latency, and a second copy of the code only takes room.
+HEAVY = 100
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,13 @@ class Store:
 class Nest:
     """One pass over stores that are expected to have one shape. If they do not, it runs once for each.
 
-    `uniform` holds the loads that are expected not to change along the inner loop.
+    `uniform` holds the loads that are expected not to change along the inner loop, and `dense` those
+    that are expected to have the nest's own shape.
     """
 
     stores: tuple[Store, ...]
     uniform: frozenset[Value]
+    dense: frozenset[Value]
 
     @property
     def rank(self) -> int:
@@ -53,9 +60,9 @@ class Nest:
         return [value for value in self.values if value.op == "load"]
 
     @property
-    def variants(self) -> list[frozenset[Value]]:
-        """The uniform loads of each version of the inner loop. The last has none, and serves any shapes."""
-        return list(dict.fromkeys([self.uniform, frozenset()]))
+    def depth(self) -> int:
+        """How many loads of each operand a CUDA thread has in flight."""
+        return 1 if self.work > HEAVY else 2
 
     def places(self, uniform: frozenset[Value]) -> tuple[list[Value], list[Value]]:
         """The values computed before the inner loop, and those computed in it."""
@@ -106,13 +113,13 @@ def with_routines(values: Iterable[Value]) -> list[Value]:
     return list(found)
 
 
-def schedule(body: Body) -> Kernel:
+def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
     lowered = lower(body)
     stores = [
         Store(Buffer(f"y{number}", tensor.dtype, tensor.shape), encode(tensor.element, tensor.dtype))
         for number, tensor in enumerate(lowered.outputs)
     ]
-    planner = _Planner(body)
+    planner = _Planner(body, device)
     for together in planner.by_shape(stores, lowered.checks):
         planner.add(together)
     outputs = tuple(store.buffer for store in stores)
@@ -123,7 +130,9 @@ def schedule(body: Body) -> Kernel:
 class _Planner:
     """Builds nests from what the sizes are expected to be. A wrong expectation costs only time."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, device: Device) -> None:
+        # On a GPU, another nest is another launch, and arithmetic hides behind the memory traffic.
+        self._worth_storing = WORTH_STORING if device is Device.CPU else math.inf
         self.nests: list[Nest] = []
         self.scratch: dict[Value, Buffer] = {}
         self._body = body
@@ -150,15 +159,17 @@ class _Planner:
         loops = frozenset().union(*spans.values())
         operands = (arg for value in values if spans[value] == loops for arg in value.args)
         repeated = [value for value in dict.fromkeys(operands) if spans.get(value, loops) != loops]
-        stored = {v: self._stored(v) for v in repeated if work(computed([v])) >= WORTH_STORING}
+        stored = {v: self._stored(v) for v in repeated if work(computed([v])) >= self._worth_storing}
         new = substitute((store.value for store in stores), stored)
 
         stores = [Store(store.buffer, new[store.value]) for store in stores]
         loads = [value for value in computed(store.value for store in stores) if value.op == "load"]
-        if len(loads) + len(stores) > MAX_OPERANDS:
+        spans = self._spans(loads)
+        uniform = frozenset(x for x in loads if loops and max(loops) not in spans[x])
+        nest = Nest(tuple(stores), uniform, frozenset(x for x in loads if spans[x] == loops))
+        if len(loads) + len(stores) > min(MAX_OPERANDS, MAX_STRIDES // (nest.rank + 1)):
             raise Unsupported("its group would read too many tensors")
-        uniform = frozenset(x for x, span in self._spans(loads).items() if loops and max(loops) not in span)
-        self.nests.append(Nest(tuple(stores), uniform))
+        self.nests.append(nest)
 
     def _stored(self, value: Value) -> Value:
         if value not in self.scratch:

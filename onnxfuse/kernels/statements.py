@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -14,6 +15,8 @@ from onnxfuse.kernels.schedule import with_routines
 _OPERATORS = {"and": "&", "or": "|", "xor": "^", "shr": ">>", "div": "/"}
 # On integers these must wrap around, which C's own operators do not promise.
 _FLOAT_OPERATORS = {"add": "+", "sub": "-", "mul": "*"}
+_HARMLESS = (string.ascii_letters + string.digits + " _.,:;=+-()[]%").encode()
+_ESCAPES = [chr(byte) if byte in _HARMLESS else f"\\{byte:03o}" for byte in range(256)]
 
 
 class Statements:
@@ -102,11 +105,11 @@ def routines(values: Sequence[Value]) -> list[str]:
 
 def quoted(text: str) -> str:
     """A C string literal, safe inside a comment too. No other text from a model reaches the source."""
-    plain = (
-        chr(b) if (chr(b).isalnum() and b < 128) or b in b" _.,:;=+-()[]%" else f"\\{b:03o}"
-        for b in text.encode()
-    )
-    return f'"{"".join(plain)}"'
+    return c_string(text.encode())
+
+
+def c_string(content: bytes) -> str:
+    return f'"{"".join(map(_ESCAPES.__getitem__, content))}"'
 
 
 def formula(body: Body) -> list[str]:

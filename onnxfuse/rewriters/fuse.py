@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnxfuse.devices import Device
 from onnxfuse.errors import Unsupported
 from onnxfuse.format.body import Input
 from onnxfuse.format.groups import label
@@ -15,7 +16,7 @@ from onnxfuse.rewriters.host import left_to_host
 from onnxfuse.rewriters.legality import Backend, Legality
 from onnxfuse.rewriters.outline import Group, outline
 from onnxfuse.rewriters.partition import partition
-from onnxfuse.rewriters.profit import is_profitable
+from onnxfuse.rewriters.profit import saves_a_launch, saves_time
 from onnxfuse.rewriters.shapes import infer
 from onnxfuse.rewriters.tidy import tidy
 
@@ -24,6 +25,7 @@ from onnxfuse.rewriters.tidy import tidy
 class Choices:
     """`skip` holds op types and node names; `samples` holds typical shapes of the model's inputs."""
 
+    device: Device = Device.CPU
     fuse_all: bool = False
     skip: Collection[str] = ()
     samples: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -55,7 +57,8 @@ class _Chooser:
         self._folded: set[ir.Value] = set()
 
     def groups(self, graph: ir.Graph) -> list[Group]:
-        reserved = {} if self._choices.fuse_all else left_to_host(graph, self._facts, self._folded)
+        device = self._choices.device
+        reserved = {} if self._choices.fuse_all else left_to_host(graph, self._facts, self._folded, device)
         fusible = set()
         for node in graph:
             if reason := self._refusal(node, reserved):
@@ -74,7 +77,7 @@ class _Chooser:
             vectorised = self._legality.is_vectorised(node)
         except Unsupported as reason:
             return str(reason)
-        if not (vectorised or self._choices.fuse_all):
+        if not (vectorised or self._choices.fuse_all or self._choices.device is Device.CUDA):
             return "a kernel would compute it no faster for this type"
         return reserved.get(node)
 
@@ -86,6 +89,13 @@ class _Chooser:
         result = self._facts[node.outputs[0]]
         return result.expected if self._facts[value].expected == result.expected else None
 
+    def _is_profitable(
+        self, nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
+    ) -> bool:
+        if self._choices.device is Device.CUDA:
+            return saves_a_launch(nodes)
+        return saves_time(nodes, inputs, outputs, self._facts)
+
     def _group(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> Group | None:
         members = set(nodes)
         results = [value for node in nodes for value in node.outputs]
@@ -93,7 +103,7 @@ class _Chooser:
         extract = self._legality.extract(nodes, outputs)
         try:
             self._legality.backend.is_vectorised(extract.body)
-            if not (self._choices.fuse_all or is_profitable(nodes, extract.inputs, outputs, self._facts)):
+            if not (self._choices.fuse_all or self._is_profitable(nodes, extract.inputs, outputs)):
                 raise Unsupported("a group would save nothing here")
         except Unsupported as reason:
             self.refusals.update(dict.fromkeys(nodes, str(reason)))

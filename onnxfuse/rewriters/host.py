@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import onnx_ir as ir
 
+from onnxfuse.devices import Device
 from onnxfuse.rewriters.facts import Facts
 from onnxfuse.rewriters.graphs import (
     RANDOM,
@@ -34,9 +35,9 @@ _BLOCKED_UNARY |= {"BatchNormalization", "Resize", "Upsample"}
 Chain = Sequence[tuple[str, ...]]
 
 
-def left_to_host(graph: ir.Graph, facts: Facts, folded: set[ir.Value]) -> dict[ir.Node, str]:
+def left_to_host(graph: ir.Graph, facts: Facts, folded: set[ir.Value], device: Device) -> dict[ir.Node, str]:
     """The nodes to keep out of groups, with the reasons. Adds to `folded` what onnxruntime will fold."""
-    host = _Host(graph, facts, folded)
+    host = _Host(graph, facts, folded, device)
     rules: dict[str, Callable[[], Iterator[ir.Node]]] = {
         "onnxruntime folds it into a constant": host.constants,
         "it computes a shape": host.shape_arithmetic,
@@ -85,7 +86,8 @@ def _follow(node: ir.Node, chain: Chain) -> list[ir.Node]:
 
 
 class _Host:
-    def __init__(self, graph: ir.Graph, facts: Facts, folded: set[ir.Value]) -> None:
+    def __init__(self, graph: ir.Graph, facts: Facts, folded: set[ir.Value], device: Device) -> None:
+        self.on_cpu = device is Device.CPU
         self.graph, self.facts, self.folded = graph, facts, folded
         self.claimed: dict[ir.Node, str] = {}
 
@@ -132,7 +134,7 @@ class _Host:
         blocked: set[ir.Value] = set()
         for node in self.graph:
             fact = self.facts.get(node.outputs[0]) if node.outputs else None
-            if fact is None or fact.rank != 4 or fact.dtype != ir.DataType.FLOAT:
+            if not self.on_cpu or fact is None or fact.rank != 4 or fact.dtype != ir.DataType.FLOAT:
                 continue
             variable = [value for value in operands(node) if not self._is_constant(value)]
             if is_op(node, *_BLOCKED_SOURCES):
@@ -157,7 +159,7 @@ class _Host:
                     continue
                 yield node
                 node = only_consumer(node)
-            if node and is_op(node, *_GEMM_ACTIVATIONS):
+            if node and self.on_cpu and is_op(node, *_GEMM_ACTIVATIONS):
                 yield node
 
     def normalisations(self) -> Iterator[ir.Node]:

@@ -22,9 +22,16 @@ SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
 
 
-def is_profitable(
+def saves_a_launch(nodes: Sequence[ir.Node]) -> bool:
+    """On a GPU each node is a launch and a trip through memory, and onnxruntime has every type natively."""
+    return sum(not is_free(node) for node in nodes) > 1
+
+
+def saves_time(
     nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], facts: Facts
 ) -> bool:
+    """On the CPU."""
+
     def cost(values: Iterable[ir.Value]) -> float:
         return CALL + BYTE * sum(facts[value].bytes for value in set(values))
 

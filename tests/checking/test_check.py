@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from onnxfuse.checking.check import WrongResult, check
+from onnxfuse.checking.check import WrongResult, check, runners
 from tests.support.models import kernel_of
-from tests.support.running import library_of, runners
+from tests.support.running import library_of
 
 
 def vector(nodes):

@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from onnxfuse.checking.check import runners
 from tests.support.models import kernel_of, normal, parse
-from tests.support.running import assert_same_bits, host_session, library_of, run_fused, runners
+from tests.support.running import assert_same_bits, host_session, library_of, run_fused
 
 f32 = np.float32
 

@@ -7,19 +7,11 @@ import pytest
 from onnx import TensorProto
 
 from onnxfuse.checking.check import check
-from onnxfuse.customops.toolchain import FLAGS, Toolchain, host, zig
-from tests.support.harness import harness
+from onnxfuse.customops.toolchain import Toolchain, host, zig
+from tests.support.harness import cpu_harness, sanitised
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tests.support.running import library_of
-
-SANITISED = (
-    "gcc",
-    "-fsanitize=address,undefined,float-cast-overflow",
-    "-fno-sanitize-recover=all",
-    "-Wall",
-    "-Werror",
-)
 
 
 def needs(program):
@@ -28,7 +20,7 @@ def needs(program):
 
 def assert_right(models, toolchain, folder, isas, launcher=()):
     kernels = list({kernel.body: kernel for kernel in map(kernel_of, models)}.values())
-    with harness(kernels, toolchain, folder, launcher) as run:
+    with cpu_harness(kernels, toolchain, folder, launcher) as run:
         compared = [
             check(kernel, [partial(run, kernel, isa=isa) for isa in range(isas)]) for kernel in kernels
         ]
@@ -42,8 +34,7 @@ def suite(dtypes, seeds):
 @needs("gcc")
 @pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
-    toolchain = Toolchain(SANITISED, host().machine, "", (*FLAGS, "-Og"))
-    assert_right(suite(dtypes, seeds), toolchain, tmp_path, library_of([]).best_isa + 1)
+    assert_right(suite(dtypes, seeds), sanitised(), tmp_path, library_of([]).best_isa + 1)
 
 
 def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):

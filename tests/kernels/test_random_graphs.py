@@ -3,10 +3,10 @@
 import pytest
 from onnx import TensorProto
 
-from onnxfuse.checking.check import check
+from onnxfuse.checking.check import check, runners
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
-from tests.support.running import library_of, runners
+from tests.support.running import library_of
 
 
 def compared_elements(models):

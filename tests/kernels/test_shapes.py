@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from onnxfuse.checking.check import runners
 from tests.support.models import kernel_of, normal, parse, rewritten
 from tests.support.running import (
     assert_runs_like_original,
@@ -12,7 +13,6 @@ from tests.support.running import (
     kernel_session,
     library_of,
     run_fused,
-    runners,
 )
 
 SUM = "(float[N,8] a, float[N,8] b) => (float[N,8] y) { total = Add(a, b)  y = Relu(total) }"

@@ -9,6 +9,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 from onnxfuse.kernels.dtypes import SUPPORTED
 from onnxfuse.kernels.ops import knows
+from onnxfuse.rewriters.graphs import constant
 
 
 def _applies(case):
@@ -35,6 +36,12 @@ def feeds_of(case):
     return dict(
         zip([value.name for value in case.model.graph.input], arrays(case.data_sets[0][0]), strict=True)
     )
+
+
+def run_as_one_kernel(case, group, run):
+    """`group` is `whole(case.model)`, and `run` takes its inputs."""
+    feeds = feeds_of(case)
+    return run([feeds[v.name] if v.name in feeds else constant(v).numpy() for v in group.inputs])
 
 
 def assert_conforms(case, outputs):

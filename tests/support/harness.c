@@ -1,5 +1,5 @@
 // Runs kernels on tensors from stdin, for builds that Python cannot load: sanitised, or for another CPU.
-// Every number is an int64. A request is: kernel, isa, then for each input its rank, shape, bytes and data.
+// Every number is an int64. A request is: kernel, isa or -1 for CUDA, then for each input its rank, shape, bytes and data.
 // A reply is each output's rank and shape, then each one's data.
 
 #include <stdio.h>
@@ -62,6 +62,8 @@ int main(void) {
         of_tensor inputs[OF_MAX_INPUTS];
         of_call call = {&of_kernels[number()], inputs, allocate, backwards, .grain = 2000};
         call.isa = number();
+        call.on_cuda = call.isa < 0;
+        call.stream = &(int){0};  // to the stand-in driver, a stream of its first GPU
         for (size_t k = 0; k < call.kernel->inputs; k++) {
             inputs[k].rank = number();
             inputs[k].shape = receive(hold(8 * inputs[k].rank), 8 * inputs[k].rank);

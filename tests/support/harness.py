@@ -6,15 +6,44 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfuse.customops.build import objects
+from onnxfuse.customops import nvrtc
+from onnxfuse.customops.build import cpu_jobs, cuda_jobs, run_jobs, runtime_jobs
+from onnxfuse.customops.toolchain import FLAGS, Toolchain, host
+from tests.support.cuda import standin
+
+ON_CUDA = -1
+SANITISERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+MAIN = Path(__file__).with_suffix(".c").read_text()
+
+
+def sanitised():
+    return Toolchain(("gcc", *SANITISERS, "-Wall", "-Wno-unused", "-Werror"), host().machine, "", (*FLAGS, "-Og"))
+
+
+def cpu_harness(kernels, toolchain, folder, launcher=()):
+    objects = run_jobs([*runtime_jobs(kernels, "", toolchain, False), *cpu_jobs(kernels, toolchain)])
+    return _harness(kernels, toolchain.link([toolchain.compile(MAIN), *objects], ()), folder, launcher)
+
+
+def cuda_harness(kernels, folder):
+    """The runtime, the stand-in driver and the kernels' CUDA source, all sanitised. NVRTC compiles it too."""
+    cxx = standin.cxx(*SANITISERS)
+    jobs = [*runtime_jobs(kernels, "", sanitised(), True), *standin.kernel_jobs(kernels, cxx)]
+    jobs += cuda_jobs(kernels, host(), [nvrtc.Target(standin.ARCHITECTURE)])
+    driver = folder / "libcuda.so.1"
+    driver.write_bytes(standin.driver_library(cxx))
+    # No CPU kernel is called, so none is compiled.
+    blocks = "".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in host().isas)
+    objects = [sanitised().compile(MAIN), host().compile(blocks), *run_jobs(jobs), driver.read_bytes()]
+    program = cxx.link(objects, ["-rdynamic"])
+    return _harness(kernels, program, folder, ["env", f"LD_LIBRARY_PATH={folder}"])
 
 
 @contextmanager
-def harness(kernels, toolchain, folder, launcher=()):
+def _harness(kernels, content, folder, launcher):
     """Gives a function of (kernel, inputs, isa). The process must end cleanly, with nothing on stderr."""
-    main = toolchain.compile(Path(__file__).with_suffix(".c").read_text())
     program = folder / "harness"
-    program.write_bytes(toolchain.link([main, *objects(kernels, "", toolchain)], flags=()))
+    program.write_bytes(content)
     program.chmod(0o700)
     pipe = subprocess.PIPE
     with subprocess.Popen([*launcher, program], stdin=pipe, stdout=pipe, stderr=pipe) as process:

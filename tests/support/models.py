@@ -54,7 +54,8 @@ def whole(model):
     def describe(value):
         if (tensor := constant(value)) is not None and tensor.size == 1:
             return Scalar.of(tensor)
-        return Input(value.dtype, tuple(size == 1 for size in value.shape))
+        typed = value if tensor is None else tensor
+        return Input(typed.dtype, tuple(size == 1 for size in typed.shape))
 
     nodes = [node for node in source.graph if not is_op(node, "Constant")]
     return extract(nodes, source.graph.outputs, source.opset_imports, describe)

@@ -10,11 +10,11 @@ from onnx import TensorProto, helper
 from onnxfuse.kernels.dtypes import SUPPORTED
 from onnxfuse.kernels.ops.table import NEWEST, TABLE
 
-OPSET = NEWEST[""]
+OPSET = min(NEWEST[""], onnx.defs.onnx_opset_version())
 TYPES = sorted(int(dtype) for dtype in SUPPORTED)
 # These take operands or attributes that cannot be picked at random; tests of their own cover them.
 SPECIAL = {"BatchNormalization", "Dropout", "BitCast"}
-OPS = sorted(name for domain, name in TABLE if not domain and name not in SPECIAL)
+OPS = sorted(name for domain, name in TABLE if not domain and name not in SPECIAL and onnx.defs.has(name))
 COMMON = ["Add", "Sub", "Mul", "Div", "Where", "Cast", "Max", "Less"]
 
 

@@ -1,7 +1,6 @@
 """Running models under onnxruntime so that only a kernel, never the fallback, can have given the answer."""
 
 import ctypes
-from functools import partial
 
 import numpy as np
 import onnx
@@ -18,17 +17,13 @@ from tests.support.models import DOMAIN, rewritten
 NEWEST_IR, NEWEST_OPSET = 11, 24
 
 
-def library_of(kernels):
+def library_of(kernels, cuda=()):
     host = toolchain.host()
-    return Library(build(list({k.body: k for k in kernels}.values()), DOMAIN, host), host.suffix)
+    return Library(build(list({k.body: k for k in kernels}.values()), DOMAIN, host, cuda), host.suffix)
 
 
-def library_for(*fused):
-    return library_of(schedule(body) for model in fused for body in groups.stored(model)[1])
-
-
-def runners(library, kernel):
-    return [partial(library.run, kernel, isa=isa, grain=10_000) for isa in range(library.best_isa + 1)]
+def library_for(*fused, cuda=()):
+    return library_of((schedule(body) for model in fused for body in groups.stored(model)[1]), cuda)
 
 
 def host_session(model, library=None, optimised=False, threads=2):

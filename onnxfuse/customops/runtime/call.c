@@ -9,6 +9,8 @@
 
 const char *onnxfuse_domain(void) { return of_domain; }
 
+int onnxfuse_has_cuda(void) { return of_kernels[0].cuda != NULL; }
+
 const of_kernel *onnxfuse_find(const char *name) {
     for (const of_kernel *kernel = of_kernels; kernel->name; kernel++)
         if (strcmp(kernel->name, name) == 0) return kernel;
@@ -16,7 +18,9 @@ const of_kernel *onnxfuse_find(const char *name) {
 }
 
 int onnxfuse_run(of_call *call) {
-    const int failed = call->kernel->prologue(call);
+    const of_kernel *kernel = call->kernel;
+    if (call->on_cuda && !kernel->cuda) return of_fail(call, 0, "the library has no CUDA kernels");
+    const int failed = call->on_cuda ? kernel->cuda->prologue(call) : kernel->prologue(call);
     while (call->scratch) {
         void *block = call->scratch;
         call->scratch = *(void **)block;
@@ -85,6 +89,17 @@ static void plan(of_loop *loop, const of_nest *nest, const of_operand *operands,
     }
 }
 
+int64_t of_period(const of_loop *loop, int operand) {
+    int64_t elements = 1, period = 1;
+    int dense = loop->data[operand] != NULL;
+    for (int axis = 0; axis < loop->rank; axis++) {
+        dense &= loop->strides[axis][operand] == elements * loop->nest->roles[operand].width;
+        elements *= loop->sizes[axis];
+        if (loop->strides[axis][operand]) period = elements;
+    }
+    return dense ? 0 : period;
+}
+
 void of_run(of_call *call, const of_nest *nest, const of_operand *operands) {
     const of_operand *stores = operands + nest->loads;
     unsigned left = (1u << nest->stores) - 1;
@@ -104,6 +119,10 @@ void of_run(of_call *call, const of_nest *nest, const of_operand *operands) {
 
         of_loop loop;
         plan(&loop, nest, operands, shape, wanted);
+        if (call->on_cuda) {
+            of_run_on_cuda(call, &loop);
+            continue;
+        }
         const uint64_t faults = of_run_on_cpu(call, &loop) & traps;
         if (faults) of_fail(call, __builtin_ctzll(faults), "%s", nest->errors[__builtin_ctzll(faults)]);
     }

@@ -104,25 +104,13 @@ static void gather(char *tile, const of_loop *loop, int operand, int64_t positio
     }
 }
 
-// After how many elements an operand repeats itself; 0 if it is dense.
-static int64_t period_of(const of_loop *loop, int operand) {
-    int64_t elements = 1, period = 1;
-    int dense = loop->data[operand] != NULL;
-    for (int axis = 0; axis < loop->rank; axis++) {
-        dense &= loop->strides[axis][operand] == elements * loop->nest->roles[operand].width;
-        elements *= loop->sizes[axis];
-        if (loop->strides[axis][operand]) period = elements;
-    }
-    return dense ? 0 : period;
-}
-
 // Makes one long row of the whole loop, by copying the operands that are not dense, a tile at a time.
 static uint64_t run_in_tiles(const of_loop *loop, of_block block, int64_t begin, int64_t end) {
     _Alignas(SLACK) char tiles[TILE_BYTES];
     char *data[OF_MAX_OPERANDS];
     int64_t periods[OF_MAX_OPERANDS], copied = 0, widest = 1;
     for (int k = 0; k < loop->operands; k++)
-        if ((periods[k] = period_of(loop, k))) {
+        if ((periods[k] = of_period(loop, k))) {
             copied++;
             if (loop->nest->roles[k].width > widest) widest = loop->nest->roles[k].width;
         }
@@ -183,11 +171,11 @@ static int fits(const of_loop *loop, int expected) {
 
 uint64_t of_run_on_cpu(of_call *call, const of_loop *loop) {
     const of_nest *nest = loop->nest;
-    const of_block *blocks = call->kernel->blocks[call->isa];
-    job work = {loop, blocks[nest->general], run_in_tiles, loop->total, 0};
+    const of_block *blocks = call->kernel->blocks[call->isa] + 2 * nest->number;
+    job work = {loop, blocks[1], run_in_tiles, loop->total, 0};
     if (loop->sizes[0] >= SHORT_ROW || loop->total <= 4 * loop->sizes[0]) {
         const int expected = fits(loop, 1);
-        if (expected) work.block = blocks[nest->expected];
+        if (expected) work.block = blocks[0];
         if (expected || fits(loop, 0)) work.run = run_in_place;
     }
     if (loop->total * nest->work < 2 * call->grain) return work.run(loop, work.block, 0, loop->total);

@@ -1,4 +1,4 @@
-// Registers each kernel with onnxruntime as one exactly typed custom op.
+// Registers each kernel with onnxruntime as one exactly typed custom op for each provider.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,7 @@ enum { GRAIN = 100000 };
 typedef struct {
     ort_op op;
     const of_kernel *kernel;
-    int isa;
+    int isa, on_cuda;
 } custom_op;
 
 // One node of one session.
@@ -75,22 +75,23 @@ static ort_status *compute(void *instance, void *context) {
             return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT, "an input's type is not the kernel's");
         TRY(ORT(self->api, GetTensorData)(value, &inputs[k].data));
     }
-    run state = {
-        {.kernel = kernel, .inputs = inputs, .allocate = allocate, .parallel = parallel, .grain = GRAIN, .isa = self->op->isa},
-        .api = self->api,
-        .context = context,
-    };
+    run state = {.api = self->api, .context = context};
+    state.call = (of_call){kernel, inputs, allocate, parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
+    if (state.call.on_cuda) TRY(ORT(self->api, KernelContext_GetGPUComputeStream)(context, &state.call.stream));
     if (!onnxfuse_run(&state.call)) return NULL;
     return state.status ? state.status : blame(self, &state.call);
 }
 
 static ort_status *create(const ort_op *op, ort_api *api, const void *info, void **instance) {
+    const custom_op *own = (const custom_op *)op;
+    of_call call = {.kernel = own->kernel};
+    if (own->on_cuda && of_prepare_cuda(&call)) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, call.message);
     size_t size = 0;
     TRY(ORT(api, KernelInfoGetAttribute_string)(info, "nodes", NULL, &size));
     node *self = malloc(sizeof *self + size);
     if (!self) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, "out of memory");
     self->api = api;
-    self->op = (const custom_op *)op;
+    self->op = own;
     ort_status *status = ORT(api, KernelInfoGetAttribute_string)(info, "nodes", self->names, &size);
     if (status)
         free(self);
@@ -101,7 +102,9 @@ static ort_status *create(const ort_op *op, ort_api *api, const void *info, void
 
 static const of_kernel *kernel_of(const ort_op *op) { return ((const custom_op *)op)->kernel; }
 static const char *name(const ort_op *op) { return kernel_of(op)->name; }
-static const char *provider(const ort_op *op) { return (void)op, "CPUExecutionProvider"; }
+static const char *provider(const ort_op *op) {
+    return ((const custom_op *)op)->on_cuda ? "CUDAExecutionProvider" : "CPUExecutionProvider";
+}
 static size_t input_count(const ort_op *op) { return kernel_of(op)->inputs; }
 static size_t output_count(const ort_op *op) { return kernel_of(op)->outputs; }
 static int input_type(const ort_op *op, size_t k) { return kernel_of(op)->types[k]; }
@@ -145,8 +148,10 @@ static ort_status *fill(registry *self) {
             .KernelComputeV2 = compute,
             .KernelDestroy = destroy,
         };
-        self->ops[k] = (custom_op){op, &of_kernels[k], isa};
-        TRY(ORT(self->api, CustomOpDomain_Add)(self->domain, &self->ops[k].op));
+        for (int on_cuda = 0; on_cuda <= onnxfuse_has_cuda(); on_cuda++) {
+            self->ops[2 * k + on_cuda] = (custom_op){op, &of_kernels[k], isa, on_cuda};
+            TRY(ORT(self->api, CustomOpDomain_Add)(self->domain, &self->ops[2 * k + on_cuda].op));
+        }
     }
     return NULL;
 }
@@ -165,7 +170,7 @@ OF_EXPORT ort_status *RegisterCustomOps(void *options, const ort_api_base *base)
     }
     registry *self = __atomic_load_n(&shared, __ATOMIC_ACQUIRE);
     if (!self) {
-        registry *made = calloc(1, sizeof *made + count * sizeof *made->ops);
+        registry *made = calloc(1, sizeof *made + 2 * count * sizeof *made->ops);
         if (!made) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, "out of memory");
         made->api = api;
         ort_status *status = fill(made);

@@ -24,6 +24,7 @@ typedef struct ort_op ort_op;
                                                   size_t rank, void **value))                                \
     X(93, void, ReleaseStatus, (ort_status *status))                                                         \
     X(101, void, ReleaseCustomOpDomain, (void *domain))                                                      \
+    X(193, ort_status *, KernelContext_GetGPUComputeStream, (const void *context, void **stream))            \
     X(274, ort_status *, KernelContext_ParallelFor, (const void *context, void (*task)(void *, size_t),      \
                                                      size_t count, size_t batches, void *argument))          \
     X(378, ort_status *, GetTensorData, (const void *value, void **data))                                    \

@@ -13,11 +13,12 @@ from onnxfuse.kernels.statements import Statements, formula, function, indented,
 def cpu_source(kernel: Kernel) -> str:
     """Defines `NAME_<instruction set>`, a table with an `of_block` for each variant of each nest."""
     values = [value for nest in kernel.nests for value in nest.values]
-    blocks = {
-        f"nest{number}_{'hoisted' if uniform else 'general'}": _block(nest, uniform)
+    # The first block of a nest relies on its uniform loads. The second has none, and serves any shapes.
+    table = [
+        (f"nest{number}_{'hoisted' if uniform else 'general'}", nest, uniform)
         for number, nest in enumerate(kernel.nests)
-        for uniform in nest.variants
-    }
+        for uniform in (nest.uniform, frozenset())
+    ]
     lines = [
         *formula(kernel.body),
         "",
@@ -26,9 +27,10 @@ def cpu_source(kernel: Kernel) -> str:
         "",
         *routines(values),
     ]
-    for name, block in blocks.items():
+    for name, nest, uniform in dict.fromkeys(table):
         head = f"static uint64_t {name}(char *const *data, const int64_t *strides, int64_t rows, int64_t n)"
-        lines += function(head, block)
+        lines += function(head, _block(nest, uniform))
+    blocks = [name for name, _, _ in table]
     lines.append(f"const of_block OF_FOR_ISA({kernel.body.name})[] = {{{', '.join(blocks)}}};")
     return "\n".join(lines) + "\n"
 

@@ -1,0 +1,132 @@
+"""Tests and times the CUDA back end on this machine's GPU: python -m tools.gpu_check [PART]...
+
+It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs and an onnxruntime; PyTorch, JAX and
+compute-sanitizer are used if they are there. It needs no network, no ziglang and no installed onnxfuse.
+With --rehearse, a small part of it runs against the tests' stand-in driver.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+import traceback
+
+import numpy as np
+import onnxruntime
+
+import onnxfuse
+from onnxfuse.checking.check import check, runners
+from onnxfuse.customops import gpu, nvrtc
+from tests.support import conformance
+from tests.support.cuda import provider, standin
+from tests.support.models import kernel_of, normal, parse, rewritten
+from tests.support.random_graphs import TYPES, each_op_of, random_graph
+from tests.support.running import library_for, library_of, run
+from tools import gpu_table
+
+
+def target():
+    return [nvrtc.Target(gpu.architecture())]
+
+
+def node_tests(rehearsal):
+    cases = conformance.node_cases()[:: 40 if rehearsal else 1]
+    models = [rewritten(case.model, fuse_all=True)[0] for case in cases]
+    library = library_for(*models, cuda=target())
+    for case, fused in zip(cases, models, strict=True):
+        conformance.assert_conforms(
+            case, run(provider.cuda_session(fused, library), conformance.feeds_of(case))
+        )
+    return f"{len(cases)} under {'onnxruntime-gpu' if provider.has_real_provider() else 'the test provider'}"
+
+
+def random_graphs(rehearsal):
+    models = [model for dtype in ([] if rehearsal else TYPES) for model in each_op_of(dtype)]
+    kernels = [kernel_of(model) for model in [*models, *map(random_graph, range(4 if rehearsal else 120))]]
+    library = library_of(kernels, target())
+    compared = sum(check(kernel, runners(library, kernel, on_gpu=True)[-1:]) for kernel in kernels)
+    return f"{len(kernels)} kernels, {compared:,} elements compared"
+
+
+def sanitizer(rehearsal):
+    program = shutil.which("compute-sanitizer")
+    if not (program or rehearsal):
+        return "skipped: compute-sanitizer is not on the PATH"
+    command = [sys.executable, "-m", "tools.gpu_check", "random_graphs", *["--rehearse"] * rehearsal]
+    # Without CuPy's pool, each tensor is an allocation whose bounds the sanitizer knows.
+    for tool in ["memcheck"] if rehearsal else ["memcheck", "racecheck"]:
+        launcher = [] if rehearsal else [program, "--tool", tool, "--error-exitcode", "1"]
+        done = subprocess.run(
+            [*launcher, *command, "--unpooled"], capture_output=True, text=True, timeout=120
+        )
+        if "Device not supported" in done.stdout:
+            return "skipped: compute-sanitizer does not support this device"
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return "clean"
+
+
+def ptx_and_graph_capture(rehearsal):
+    kernel, x = kernel_of("(float[N] x) => (float[N] y) { y = Neg(x) }"), gpu.cupy().asarray(normal(1000))
+    library = library_of([kernel], [nvrtc.Target(nvrtc.COMMON[0], is_ptx=True)])
+    (y,) = library.run_on_gpu(kernel, [x])
+    if not rehearsal:
+        with gpu.cupy().cuda.Stream(non_blocking=True) as stream:
+            library.run_on_gpu(kernel, [x])  # leaves a block in this stream's pool, for the captured run
+            stream.begin_capture()
+            (y,) = library.run_on_gpu(kernel, [x])
+            graph = stream.end_capture()
+            y.fill(0)
+            graph.launch(stream)
+            stream.synchronize()
+    np.testing.assert_array_equal(y.get(), -normal(1000))
+    return "right"
+
+
+def large_indices(rehearsal):
+    rows = 9 if rehearsal else 2**17 + 1
+    a, b = np.arange(rows).astype(np.uint8)[:, None], np.arange(2**15 + 3).astype(np.uint8)
+    model = parse("(uint8[N,1] a, uint8[M] b) => (uint8[N,M] y) { y = Add(a, b) }")
+    y = onnxfuse.launch(model, [gpu.cupy().asarray(a), b])[0].get()
+    np.testing.assert_array_equal(y[::4096], a[::4096] + b)
+    return f"{y.size:,} elements"
+
+
+PARTS = {
+    part.__name__: part
+    for part in (node_tests, random_graphs, ptx_and_graph_capture, large_indices, sanitizer, gpu_table.table)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--rehearse", action="store_true")
+    parser.add_argument("--unpooled", action="store_true", help="allocate each array from the driver")
+    arguments = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    onnxruntime.set_default_logger_severity(3)
+    if arguments.rehearse:
+        standin.install()
+    else:
+        os.environ.setdefault("CC", "gcc")
+        if not gpu.is_usable():
+            sys.exit("no GPU is usable through CuPy; --rehearse runs without one")
+        if arguments.unpooled:
+            gpu.cupy().cuda.set_allocator(None)
+    print("The stand-in driver" if arguments.rehearse else "A GPU", f"of architecture {gpu.architecture()}")
+
+    failed = False
+    for name in arguments.parts:
+        start = time.monotonic()
+        try:
+            outcome = PARTS[name](arguments.rehearse)
+        except Exception:
+            outcome, failed = f"FAILED\n{traceback.format_exc()}", True
+        print(f"{name} ({time.monotonic() - start:.0f} s): {outcome}", flush=True)
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

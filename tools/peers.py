@@ -1,0 +1,127 @@
+"""The benchmark subgraphs under PyTorch and JAX, run from the same ONNX graph."""
+
+import functools
+import operator
+
+import numpy as np
+import onnx
+
+
+def function_of(model, xp, on_device):
+    """The graph as a Python function of arrays. `xp` is torch or jax.numpy; `on_device` converts a NumPy array."""
+    known = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    # Sizes, axes and scalars are plain Python, as in a model that was written for the peer.
+    constants = {
+        name: a.tolist() if a.dtype == np.int64 or a.ndim == 0 else on_device(a) for name, a in known.items()
+    }
+    ops = _ops(xp)
+    steps = [
+        (
+            ops[node.op_type],
+            list(node.input),
+            list(node.output),
+            {a.name: _plain(a, xp) for a in node.attribute},
+        )
+        for node in model.graph.node
+    ]
+    inputs, outputs = ([value.name for value in values] for values in (model.graph.input, model.graph.output))
+
+    def run(*arrays):
+        values = dict(constants)
+        values.update(zip(inputs, arrays, strict=True))
+        for op, operands, results, attributes in steps:
+            result = op(*[values[name] for name in operands], **attributes)
+            values.update(zip(results, result if len(results) > 1 else [result], strict=True))
+        return [values[name] for name in outputs]
+
+    return run
+
+
+def _plain(attribute, xp):
+    value = onnx.helper.get_attribute_value(attribute)
+    return getattr(xp, onnx.helper.tensor_dtype_to_np_dtype(value).name) if attribute.name == "to" else value
+
+
+def _ops(xp):
+    if xp.__name__ == "torch":
+        nn, softmax = xp.nn.functional, xp.softmax
+        own = {
+            "Erf": xp.erf,
+            "Cast": lambda x, to: x.to(to),
+            "Transpose": lambda x, perm: x.permute(perm).contiguous(),
+            "Split": lambda x, axis, num_outputs: x.chunk(num_outputs, axis),
+            "Unsqueeze": lambda x, axes: x.unsqueeze(axes[0]),
+            "Sigmoid": xp.sigmoid,
+        }
+    else:
+        from jax import lax, nn
+
+        softmax = nn.softmax
+        own = {
+            "Erf": lax.erf,
+            "Cast": lambda x, to: x.astype(to),
+            "Transpose": lambda x, perm: x.transpose(perm),
+            "Split": lambda x, axis, num_outputs: xp.split(x, num_outputs, axis),
+            "Unsqueeze": xp.expand_dims,
+            "Sigmoid": nn.sigmoid,
+        }
+
+    def reduction(function):
+        return lambda x, axes, keepdims=1: function(x, axis=tuple(axes), keepdims=bool(keepdims))
+
+    def cut(x, starts, ends, axes):
+        return x[(slice(None),) * axes[0] + (slice(starts[0], ends[0]),)]
+
+    return {
+        **own,
+        **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg", "Pow")},
+        **{
+            name: getattr(xp, name.lower())
+            for name in ("Sin", "Sqrt", "Tanh", "Reciprocal", "IsNaN", "Where", "Clip")
+        },
+        "Div": operator.truediv,
+        "Max": lambda a, b: xp.clip(a, b, None) if isinstance(b, float) else xp.maximum(a, b),
+        "Min": xp.minimum,
+        "Relu": nn.relu,
+        "Softplus": nn.softplus,
+        "LeakyRelu": lambda x, alpha: nn.leaky_relu(x, alpha),
+        "Softmax": lambda x, axis: softmax(x, axis),
+        "ReduceMean": reduction(xp.mean),
+        "ReduceSum": reduction(xp.sum),
+        "ReduceL2": lambda x, axes: xp.sqrt(reduction(xp.sum)(x * x, axes)),
+        "Reshape": lambda x, shape: x.reshape(shape),
+        "Slice": cut,
+        "Concat": lambda *parts, axis: xp.concatenate(parts, axis=axis),
+    }
+
+
+def torch_contenders(model, feeds, device):
+    """Op by op, and compiled from the traced graph, so that no guards are timed."""
+    import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def on_device(array):
+        return torch.from_numpy(np.array(array)).to(device)
+
+    function, arrays = function_of(model, torch, on_device), [on_device(array) for array in feeds.values()]
+    compiled = torch._inductor.compile(
+        make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*arrays), arrays
+    )
+    return {
+        "PyTorch": functools.partial(function, *arrays),
+        "torch.compile": functools.partial(compiled, *arrays),
+    }
+
+
+def xla_contenders(model, feeds):
+    import jax
+
+    function = jax.jit(function_of(model, jax.numpy, jax.numpy.asarray))
+    return {"XLA": functools.partial(function, *map(jax.numpy.asarray, feeds.values()))}
+
+
+def to_numpy(array):
+    """From any of the libraries. It waits for the array's computation."""
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
