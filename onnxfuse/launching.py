@@ -17,12 +17,13 @@ from onnxfuse.customops import gpu, nvrtc, toolchain
 from onnxfuse.customops.build import build
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.errors import OnnxfuseError, Unsupported, about
-from onnxfuse.format.body import Array, Body, Extract, Input, Scalar, extract
+from onnxfuse.format.body import MAX_ITEMS, Array, Body, Constant, Extract, Input, extract
 from onnxfuse.format.groups import label
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import ModelLike, Source, read
-from onnxfuse.rewriters.graphs import constant, is_op
+from onnxfuse.rewriters.graphs import constant, is_op, operands
+from onnxfuse.rewriters.legality import host_operands
 
 
 def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
@@ -82,12 +83,18 @@ class _Launcher:
                 raise Unsupported(
                     f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
                 )
+        # The host reads the operands that set shapes, and all that those are computed from.
+        self._on_host: set[ir.Value] = set()
+        for node in reversed(self._nodes):
+            self._on_host.update(host_operands(node, source.model.opset_imports, backend))
+            if self._on_host.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
+                self._on_host.update(operands(node))
 
     def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         arrays = self._bind(inputs)
         architecture = gpu.architecture() if any(map(gpu.holds, arrays.values())) else None
         if self._computed:
-            key = architecture, *((value, array.dtype, array.ndim) for value, array in arrays.items())
+            key = architecture, *((v, a.dtype, a.shape if v in self._on_host else a.ndim) for v, a in arrays.items())
             plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(arrays, architecture))
             run = plan.library.run_on_gpu if architecture else plan.library.run
             try:
@@ -122,15 +129,18 @@ class _Launcher:
             if value.dtype is None or array.dtype != value.dtype.numpy():
                 raise OnnxfuseError(f"the input {value.name!r} must be {value.dtype}, not {array.dtype}")
 
-        def describe(value: ir.Value) -> Input | Scalar:
+        def describe(value: ir.Value) -> Input | Constant:
             array = self._array(value, arrays)
             dtype = ir.DataType.from_numpy(array.dtype)
-            if value not in arrays and array.size == 1:
-                return Scalar(dtype, array.ndim, array.tobytes())
+            on_host = value in self._on_host and array.size <= MAX_ITEMS
+            if value not in arrays and (array.size == 1 or on_host):
+                return Constant(dtype, array.shape, array.tobytes())
+            if on_host:
+                return Input.on_host(dtype, array.shape, array.ravel().tolist() if dtype.is_integer() else ())
             declared = (
                 value.shape if value in arrays and value.shape and len(value.shape) == array.ndim else None
             )
-            return Input(dtype, tuple(size == 1 for size in declared or array.shape))
+            return Input(dtype, tuple(size == 1 for size in declared or array.shape), None, array.shape)
 
         group = extract(self._nodes, self._computed, self._source.model.opset_imports, describe)
         return _Plan(group, *_compiled(group.body, architecture))

@@ -1,4 +1,4 @@
-"""What a body must give, and by how much a right kernel may differ from that, element by element.
+"""What an elementwise node must give, and by how much a right kernel may differ from that, element by element.
 
 Each node may have the error that the numerics allow it. What that does to later nodes is found by evaluating
 them at the ends of their operands' ranges, so cancellation and steps need no tolerance of their own. Where
@@ -8,7 +8,7 @@ the ends say too little, the element is unknown: its error is infinite, and it i
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -16,7 +16,7 @@ import numpy as np
 from onnx import helper
 
 from onnxfuse.checking.reference import evaluate
-from onnxfuse.format.body import Array, Body, Step
+from onnxfuse.format.body import Array, Step
 
 ULPS = 4
 _HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
@@ -48,6 +48,7 @@ _GENTLE |= {
     "Floor",
     "Ceil",
 }
+_RISING = {"Exp", "Tanh", "Sigmoid", "Erf"}
 # These have one right answer.
 _EXACT = _GENTLE | {"Div", "Sqrt", "Reciprocal", "Round", "Sign", "Mod", "ThresholdedRelu", "Shrink", "Equal"}
 _EXACT |= {"IsNaN", "IsInf", "Cast", "CastLike", "BitCast"}
@@ -59,8 +60,8 @@ _PERIODIC = {"Sin", "Cos", "Tan"}
 _VAGUE = 0.01
 
 
-class ZeroDivisor(Exception):
-    """The inputs make an integer divisor zero, or may."""
+class InvalidInputs(Exception):
+    """The inputs make an integer divisor zero or put an index out of range, or may."""
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,6 @@ class Bounded:
         )
 
 
-def expected(body: Body, inputs: Sequence[Array]) -> list[Bounded]:
-    with np.errstate(all="ignore"):
-        values = [Bounded.exactly(array) for array in [*inputs, *(scalar.numpy() for scalar in body.scalars)]]
-        for step in body.steps:
-            values += _step(step, [None if number is None else values[number] for number in step.operands])
-        return [_rounded(values[number]) for number in body.outputs]
-
-
 def distance(a: Array, b: Array) -> Array:
     """Zero between equal values, NaNs among them; infinite between integers that differ."""
     if a.dtype.kind != "f":
@@ -95,17 +88,21 @@ def distance(a: Array, b: Array) -> Array:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
 
 
-def _step(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
+def elementwise(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
     op, given = step.op_type, [operand for operand in operands if operand]
     if op in ("Cast", "CastLike", "BitCast"):
         return [_cast(step, given)]
     first = given[op == "Where"]
+    if op == "Pow" and first.error.any() and np.all(given[1].value == 2) and not given[1].error.any():
+        twice = Bounded(*np.broadcast_arrays(first.value, first.error, given[1].value)[:2], first.dtype)
+        (square,) = elementwise(replace(step, op_type="Mul", version=14), [twice, twice])
+        return [loosened(square, ULPS)]
     if (
         op in ("Div", "Mod")
         and first.dtype.kind in "iu"
         and (given[1].error.any() or not given[1].value.all())
     ):
-        raise ZeroDivisor
+        raise InvalidInputs
     inexact = (op not in _EXACT and any(operand.value.dtype.kind == "f" for operand in given)) or op == "Erf"
 
     def run(arrays: Sequence[Array]) -> Array:
@@ -113,7 +110,7 @@ def _step(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
         return evaluate(step, [next(widened) if operand else None for operand in operands])[0]
 
     if op in _FORMULAS:
-        given = [Bounded(x.value, x.error + 2 * _ulp(x.value, first.value.dtype), x.dtype) for x in given]
+        given = [Bounded(x.value, x.error + 2 * ulp(x.value, first.value.dtype), x.dtype) for x in given]
     wide, error = _propagate(run, given, op)
     value = wide.astype(first.value.dtype) if inexact else wide
     if inexact:
@@ -122,7 +119,7 @@ def _step(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
         # Nothing says which of two zeros these give.
         error = error + _aligned(
             value, _any(x.value == 0 for x in given[: 1 if op == "Clip" else None]) & (value == 0)
-        ) * _ulp(value)
+        ) * ulp(value)
     dtype = first.dtype if value.dtype == first.value.dtype else value.dtype
     return [Bounded(value, error, dtype), Bounded.exactly(np.ones(value.shape, bool))][: len(step.results)]
 
@@ -137,7 +134,8 @@ def _propagate(
     loose = [k for k, operand in enumerate(given) if operand.error.any()]
     for k in loose:
         x = given[k]
-        vague = np.isinf(x.error) if op in _GENTLE else x.error > _VAGUE * abs(x.value.astype(np.float64))
+        gentle = op in _GENTLE or op in _RISING or (op == "Div" and k == 0 and x.value.dtype.kind == "f")
+        vague = np.isinf(x.error) if gentle else x.error > _VAGUE * abs(x.value.astype(np.float64))
         if op in _PERIODIC:
             vague |= x.error > _VAGUE
         if op == "Pow" and k == 1:  # only a whole exponent suits a negative base
@@ -161,7 +159,7 @@ def _propagate(
     if loose and result.dtype.kind == "f":
         # A change too small to show at the ends may still tip a rounding.
         touched = op == "BatchNormalization" or _any(_aligned(result, given[k].error > 0) for k in loose)
-        error = np.where(touched, error + _ulp(result), error)
+        error = np.where(touched, error + ulp(result), error)
         if op not in _GENTLE and op not in _FORMULAS:
             error = np.where(error > _VAGUE * np.maximum(abs(result), 1), np.inf, error)
     return result, error
@@ -170,7 +168,7 @@ def _propagate(
 def _own_error(op: str, wide: Array, value: Array, given: Sequence[Bounded]) -> Array:
     if value.dtype.kind != "f":
         return _out_of_range(wide, value.dtype)
-    error = ULPS * _ulp(value) * (2 if op in _FORMULAS or value.dtype == np.float64 else 1)
+    error = ULPS * ulp(value) * (2 if op in _FORMULAS or value.dtype == np.float64 else 1)
     if op in _GELUS:  # 1 + erf cancels, in ONNX's own formula
         factors = [abs(x.value.astype(np.float64)) for x in given]
         scale = factors[0] * factors[-1] if op == "GeGLU" else sum(factors)
@@ -187,7 +185,7 @@ def _own_error(op: str, wide: Array, value: Array, given: Sequence[Bounded]) -> 
 
 
 def _cast(step: Step, given: Sequence[Bounded]) -> Bounded:
-    x = _rounded(given[0])
+    x = rounded(given[0])
     to = (
         given[1].dtype
         if step.op_type == "CastLike"
@@ -200,7 +198,7 @@ def _cast(step: Step, given: Sequence[Bounded]) -> Bounded:
     if x.value.dtype.kind == "f" and to.kind in "iu":
         error = error + _out_of_range(x.value, to)
     if to in _HALVES and x.value.dtype != np.float32:  # one rounding or two
-        error = error + _ulp(value) * 2**16 * (value != x.value)
+        error = error + ulp(value) * 2**16 * (value != x.value)
     return Bounded(value, error, to)
 
 
@@ -208,12 +206,16 @@ def _convert(array: Array, to: np.dtype[Any]) -> Array:
     return array.astype(np.float32).astype(to) if to in _HALVES else array.astype(to)
 
 
-def _rounded(x: Bounded) -> Bounded:
+def rounded(x: Bounded) -> Bounded:
     """As its tensor would hold it."""
     if x.dtype not in _HALVES:
         return x
     value, error = _propagate(lambda arrays: arrays[0].astype(x.dtype).astype(np.float32), [x], "Identity")
     return Bounded(value, error, x.dtype)
+
+
+def loosened(x: Bounded, ulps: float) -> Bounded:
+    return replace(x, error=x.error + ulps * ulp(x.value)) if x.value.dtype.kind == "f" else x
 
 
 def _out_of_range(real: Array, dtype: np.dtype[Any]) -> Array:
@@ -222,7 +224,7 @@ def _out_of_range(real: Array, dtype: np.dtype[Any]) -> Array:
     return np.where((whole >= limits.min) & (whole < float(limits.max + 1)), 0, np.inf)
 
 
-def _ulp(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
+def ulp(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     spacing = np.spacing(abs(array).astype(dtype or array.dtype)).astype(np.float64)
     return np.where(np.isfinite(spacing), spacing, 0)
 

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from onnxfuse.checking import samples
-from onnxfuse.checking.bounds import Bounded, ZeroDivisor, distance, expected
+from onnxfuse.checking.bounds import Bounded, InvalidInputs, distance
+from onnxfuse.checking.expected import expected
 from onnxfuse.customops.library import Library
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Array
@@ -36,13 +37,12 @@ def check(kernel: Kernel, runners: Sequence[Runner], seed: int = 0) -> int:
     """How many finite elements were compared. Raises WrongResult at the first that is wrong."""
     rng = np.random.default_rng(seed)
     compared = 0
-    for shapes in samples.shapes(kernel, rng):
+    for example in samples.examples(kernel, rng):
         for tame in (False, True):
-            typed = zip(kernel.inputs, shapes, strict=True)
-            inputs = [samples.array(buffer.dtype.numpy(), shape, rng, tame) for buffer, shape in typed]
+            inputs = samples.arrays(kernel, example, rng, tame)
             try:
                 wanted = expected(kernel.body, inputs)
-            except ZeroDivisor:
+            except InvalidInputs:
                 continue
             for run in runners:
                 compared += sum(compare(*pair) for pair in zip(run(inputs), wanted, strict=True))

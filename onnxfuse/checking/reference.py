@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from onnxfuse.format.body import Array, Step
+from onnxfuse.format.body import Array, Step, as_attributes
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
@@ -70,15 +71,21 @@ def _bound(bound: Any, x: Array) -> Any:
 
 
 def evaluate(step: Step, operands: Sequence[Array | None]) -> list[Array]:
+    """Of an elementwise op."""
     with np.errstate(all="ignore"):
         if step.op_type in _OVERRIDES:
             return [np.asarray(_OVERRIDES[step.op_type](*operands, **dict(step.attributes)))]
-        dtypes = tuple(None if array is None else array.dtype for array in operands)
-        evaluator = _evaluator(replace(step, operands=(), results=tuple(range(len(step.results)))), dtypes)
-        # Some of its ops fail on scalars.
-        feeds = {f"x{k}": np.atleast_1d(array) for k, array in enumerate(operands) if array is not None}
+        # Some of the reference's ops fail on scalars.
+        results = by_reference(step, [None if array is None else np.atleast_1d(array) for array in operands])
         scalar = all(array is None or array.ndim == 0 for array in operands)
-        return [np.asarray(np.squeeze(result) if scalar else result) for result in evaluator.run(None, feeds)]
+        return [np.squeeze(result) if scalar else result for result in results]
+
+
+def by_reference(step: Step, operands: Sequence[Array | None]) -> list[Array]:
+    dtypes = tuple(None if array is None else array.dtype for array in operands)
+    evaluator = _evaluator(replace(step, operands=(), results=tuple(range(len(step.results)))), dtypes)
+    feeds = {f"x{k}": array for k, array in enumerate(operands) if array is not None}
+    return list(map(np.asarray, evaluator.run(None, feeds)))
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +93,7 @@ def _evaluator(step: Step, dtypes: tuple[np.dtype[Any] | None, ...]) -> Referenc
     names = ["" if dtype is None else f"x{k}" for k, dtype in enumerate(dtypes)]
     results = [f"y{k}" for k in step.results]
     node = helper.make_node(step.op_type, names, results)
-    node.attribute.extend(helper.make_attribute(*attribute) for attribute in step.attributes)
+    node.attribute.extend(map(ir.serde.serialize_attribute, as_attributes(step)))
     typed = [(name, dtype) for name, dtype in zip(names, dtypes, strict=True) if dtype is not None]
     inputs = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(d), None) for n, d in typed]
     graph = helper.make_graph([node], "step", inputs, [onnx.ValueInfoProto(name=name) for name in results])

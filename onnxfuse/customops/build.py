@@ -48,8 +48,10 @@ def run_jobs(jobs: Sequence[Job], progress: Progress | None = None) -> list[byte
 
 def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, with_cuda: bool) -> list[Job]:
     sources = [_host_source(kernels, domain, list(toolchain.isas), with_cuda)]
-    sources += [path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))]
-    return [partial(toolchain.compile, source) for source in sources]
+    files = {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))}
+    vectorised = files.pop("rectangles.c")
+    jobs: list[Job] = [partial(toolchain.compile, source) for source in [*sources, *files.values()]]
+    return jobs + [partial(toolchain.compile, vectorised, flags) for flags in toolchain.isas.values()]
 
 
 def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:
@@ -76,17 +78,18 @@ def cuda_jobs(kernels: Sequence[Kernel], toolchain: Toolchain, targets: Sequence
 
 
 def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], with_cuda: bool) -> str:
-    lines, table = ['#include "kernel.h"', '#include "scalar.h"', ""], []
+    lines, table = ['#include "prologue.h"', ""], []
     for kernel in kernels:
         name = kernel.body.name
         types = ", ".join(str(buffer.dtype.value) for buffer in kernel.inputs + kernel.outputs)
         blocks = [f"{name}_{isa}" for isa in isas]
-        lines += prologue(kernel, f"{name}_on_cpu")
+        lines += prologue(kernel, f"{name}_on_cpu", Device.CPU)
         lines += [f"extern const of_block {', '.join(f'{block}[]' for block in blocks)};"]
         lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]
         lines += _cuda_host(schedule(kernel.body, Device.CUDA)) if with_cuda else []
-        fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", f"{name}_on_cpu"]
-        fields += [f"{{{', '.join(blocks)}}}", f"&{name}_cuda" if with_cuda else 0]
+        on_host = sum(1 << k for k, kind in enumerate(kernel.body.inputs) if kind.fixed is not None)
+        fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", hex(on_host)]
+        fields += [f"{name}_on_cpu", f"{{{', '.join(blocks)}}}", f"&{name}_cuda" if with_cuda else 0]
         table.append(f"{{{', '.join(map(str, fields))}}},")
     lines += [f"const char of_domain[] = {quoted(domain)};"]
     lines += ["const of_kernel of_kernels[] = {", *indented([*table, "{0},"]), "};"]
@@ -96,7 +99,7 @@ def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], wi
 def _cuda_host(kernel: Kernel) -> list[str]:
     name, names = kernel.body.name, entries(kernel)
     return [
-        *prologue(kernel, f"{name}_on_cuda"),
+        *prologue(kernel, f"{name}_on_cuda", Device.CUDA),
         f"extern const of_image {name}_images[];",
         f"static const char *const {name}_entries[] = {{{', '.join(map(quoted, names))}}};",
         f"static of_cuda {name}_cuda = {{{name}_on_cuda, {name}_images, {len(names)}, {name}_entries, 0}};",

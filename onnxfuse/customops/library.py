@@ -36,6 +36,7 @@ class _Tensor(ctypes.Structure):
 
 _Task = CFUNCTYPE(None, c_void_p, c_size_t)
 _Allocate = CFUNCTYPE(c_void_p, c_void_p, c_size_t, POINTER(c_int64), c_size_t)
+_Reserve = CFUNCTYPE(c_void_p, c_void_p, c_size_t)
 _Parallel = CFUNCTYPE(None, c_void_p, _Task, c_void_p, c_size_t)
 
 
@@ -46,6 +47,7 @@ class _Call(ctypes.Structure):
         ("kernel", c_void_p),
         ("inputs", POINTER(_Tensor)),
         ("allocate", _Allocate),
+        ("reserve", _Reserve),
         ("parallel", _Parallel),
         ("stream", c_void_p),
         ("grain", c_int64),
@@ -63,8 +65,20 @@ class _Call(ctypes.Structure):
 def _allocate(address: int, number: int, shape: Any, rank: int) -> int:
     """Replaces an output's type with its array."""
     call = _Call.from_address(address)
+    return _make(call, number, shape[:rank])
+
+
+@_Reserve  # type: ignore[untyped-decorator]
+def _reserve(address: int, size: int) -> int:
+    """Scratch arrays follow the outputs."""
+    call = _Call.from_address(address)
+    call.outputs.append(np.uint8)
+    return _make(call, -1, [size])
+
+
+def _make(call: _Call, number: int, shape: Sequence[int]) -> int:
     try:
-        call.outputs[number] = array = _numpy(call.on_cuda).empty(shape[:rank], call.outputs[number])
+        call.outputs[number] = array = _numpy(call.on_cuda).empty(shape, call.outputs[number])
     except BaseException:  # an exception cannot cross the kernel, which must not go on without memory
         call.failed, call.message = 1, b"out of memory"
         return 0
@@ -130,14 +144,20 @@ class Library:
         )
 
     def _call(self, kernel: Kernel, inputs: Sequence[Any], call: _Call) -> list[Any]:
-        arrays = [_numpy(call.on_cuda).asarray(array, order="C") for array in inputs]
+        arrays = [
+            _numpy(call.on_cuda and kind.fixed is None).asarray(
+                array.get() if kind.fixed is not None and gpu.holds(array) else array, order="C"
+            )
+            for array, kind in zip(inputs, kernel.body.inputs, strict=True)
+        ]
         shapes = [(c_int64 * array.ndim)(*array.shape) for array in arrays]
         tensors = [
             _Tensor(_address(a), ctypes.addressof(s), a.ndim) for a, s in zip(arrays, shapes, strict=True)
         ]
         call.kernel = self._dll.onnxfuse_find(kernel.body.name.encode())
-        call.inputs, call.allocate, call.parallel = (_Tensor * len(tensors))(*tensors), _allocate, _parallel
+        call.inputs = (_Tensor * len(tensors))(*tensors)
+        call.allocate, call.reserve, call.parallel = _allocate, _reserve, _parallel
         call.outputs = outputs = [buffer.dtype.numpy() for buffer in kernel.outputs]
         if self._dll.onnxfuse_run(ctypes.byref(call)):
             raise KernelError(call.step, call.message.decode())
-        return outputs
+        return outputs[: len(kernel.outputs)]

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxfuse.errors import OnnxfuseError
-from onnxfuse.format.body import PREFIX, Body, Extract, Input, Scalar, extract
+from onnxfuse.format.body import PREFIX, Body, Constant, Extract, Input, as_attributes, extract
 from onnxfuse.format.protos import scopes
 
 DOMAIN_PREFIX = "ai.onnxfuse."
@@ -19,6 +19,7 @@ MIN_IR_VERSION = 8  # the first with functions
 # Equal groups share a function, so what differs between them is on the calling node. It also holds the
 # input types, which a function cannot hold before IR version 10 and other tools would drop.
 SIGNATURE = "signature"
+EXAMPLE = "example"
 NODE_NAMES = "nodes"
 
 
@@ -35,6 +36,7 @@ def call(group: Extract, outputs: int, domain: str, name: str) -> ir.Node:
     """The node that stands for a group. Its node names are quoted, one to a line, for run-time errors."""
     attributes = [
         ir.AttrString(SIGNATURE, " ".join(map(str, group.body.inputs))),
+        ir.AttrString(EXAMPLE, json.dumps([kind.typical for kind in group.body.inputs], separators=(",", ":"))),
         ir.AttrString(NODE_NAMES, "\n".join(json.dumps(label(node)) for node in group.nodes)),
     ]
     return ir.Node(domain, group.body.name, group.inputs, attributes, num_outputs=outputs, name=name)
@@ -50,19 +52,19 @@ def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
     values = [ir.Value(name=f"x{number}") for number in range(len(body.inputs))]
     nodes: list[ir.Node] = []
 
-    def add(node: ir.Node) -> None:
-        for value in node.outputs:
-            value.name = f"v{len(values)}"
-            values.append(value)
+    def add(node: ir.Node, results: Sequence[int | None]) -> None:
+        for value, number in zip(node.outputs, results, strict=True):
+            value.name = "" if number is None else f"v{number}"
+        values.extend(value for value in node.outputs if value.name)
         node.name = f"n{len(nodes)}"
         nodes.append(node)
 
-    for scalar in body.scalars:
-        add(ir.node("Constant", [], {"value": ir.tensor(scalar.numpy(), dtype=scalar.dtype)}))
+    for constant in body.constants:
+        add(ir.node("Constant", [], {"value": constant.tensor()}), [len(values)])
     for step in body.steps:
         operands = [None if number is None else values[number] for number in step.operands]
-        attributes = dict(step.attributes)
-        add(ir.node(step.op_type, operands, attributes, domain=step.domain, num_outputs=len(step.results)))
+        node = ir.Node(step.domain, step.op_type, operands, as_attributes(step), num_outputs=len(step.results))
+        add(node, step.results)
 
     graph = ir.Graph(
         values[: len(body.inputs)],
@@ -70,7 +72,7 @@ def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
         nodes=nodes,
         opset_imports={node.domain: opsets[node.domain] for node in nodes},
     )
-    declared = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in (SIGNATURE, NODE_NAMES)]
+    declared = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in (SIGNATURE, EXAMPLE, NODE_NAMES)]
     return ir.Function(domain, body.name, graph=graph, attributes=declared)
 
 
@@ -99,7 +101,8 @@ def _body(node: onnx.NodeProto, definition: onnx.FunctionProto | None) -> Body:
         raise OnnxfuseError(f"another tool dropped the body of {node.op_type!r}: {advice}")
     try:
         signature = onnx.helper.get_node_attr_value(node, SIGNATURE).decode().split()
-        body = _read(ir.serde.deserialize_function(definition), signature)
+        example = json.loads(onnx.helper.get_node_attr_value(node, EXAMPLE))
+        body = _read(ir.serde.deserialize_function(definition), list(map(Input.parse, signature, example)))
     except (KeyError, ValueError, TypeError, AttributeError, ir.serde.SerdeError, OnnxfuseError):
         body = None
     if body is None or body.name != node.op_type:
@@ -107,13 +110,12 @@ def _body(node: onnx.NodeProto, definition: onnx.FunctionProto | None) -> Body:
     return body
 
 
-def _read(definition: ir.Function, signature: Sequence[str]) -> Body | None:
-    kinds: dict[ir.Value, Input | Scalar] = {}
-    kinds.update(zip(definition.inputs, map(Input.parse, signature), strict=True))
+def _read(definition: ir.Function, inputs: Sequence[Input]) -> Body | None:
+    kinds: dict[ir.Value, Input | Constant] = dict(zip(definition.inputs, inputs, strict=True))
     steps = []
     for node in definition:
         if node.op_identifier() == ("", "Constant", ""):
-            kinds[node.outputs[0]] = Scalar.of(node.attributes["value"].as_tensor())
+            kinds[node.outputs[0]] = Constant.of(node.attributes["value"].as_tensor())
         else:
             steps.append(node)
     group = extract(steps, definition.outputs, definition.opset_imports, kinds.__getitem__)

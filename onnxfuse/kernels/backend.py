@@ -1,21 +1,52 @@
-"""What the kernel compiler tells the rewriters."""
+"""What the kernel compiler tells the rewriters. Each function raises Unsupported for what can have no kernel."""
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 
+from onnxfuse.devices import Device
+from onnxfuse.estimates import Estimate
 from onnxfuse.format.body import Body
-from onnxfuse.kernels.ops import knows
+from onnxfuse.kernels.dtypes import width
+from onnxfuse.kernels.lower import lower
+from onnxfuse.kernels.ops import knows, lookup
+from onnxfuse.kernels.ops.table import Role
 from onnxfuse.kernels.schedule import schedule
 
-__all__ = ["is_vectorised", "knows"]
+__all__ = ["estimate", "is_arithmetic_on_sizes", "is_vectorised", "knows", "reads_on_host"]
+
+
+def reads_on_host(domain: str, op_type: str, version: int, position: int) -> bool:
+    return lookup(domain, op_type, version).role(position) in (Role.HOST, Role.FIXED)
 
 
 @lru_cache(maxsize=4096)
 def is_vectorised(body: Body) -> bool:
-    """False if any of its kernel goes lane by lane. Raises Unsupported if it can have no kernel."""
-    values = [value for nest in schedule(body).nests for value in nest.values]
-    return not any(
-        value.op in ("libm", "integer_power") or (value.op == "quotient" and value.args[1].op != "const")
-        for value in values
-    )
+    return not any(tensor.op == "map" and tensor.attr.is_slow for tensor in lower(body).tensors)
+
+
+@lru_cache(maxsize=4096)
+def is_arithmetic_on_sizes(body: Body) -> bool:
+    return all(tensor.op == "known" for tensor in lower(body).outputs)
+
+
+def estimate(body: Body, device: Device) -> Estimate:
+    return _estimate(body, device, body.inputs)
+
+
+@lru_cache(maxsize=4096)
+def _estimate(body: Body, device: Device, inputs: object) -> Estimate:
+    """`inputs` tells apart bodies that differ only in their typical sizes."""
+    kernel = schedule(body, device)
+    if device is not Device.CPU:
+        schedule(body)  # a library for a GPU serves the CPU too
+    nests = [nest for nest in kernel.nests if 0 not in nest.sizes]
+    moved = 0
+    for nest in nests:
+        for x in nest.operands:
+            if x.attr and x.attr not in kernel.private and x not in nest.links:
+                walked = zip(nest.sizes, nest.strides[x], strict=True)
+                moved += width(x.dtype) * math.prod(size for size, stride in walked if stride)
+        moved += sum(width(x.dtype) * math.prod(nest.sizes) for x in nest.values if x.op == "fetch")
+    return Estimate(len(nests), abs(moved))

@@ -4,21 +4,27 @@ Equal values are one object, so common subexpressions merge as they are built. B
 `op` is one of:
 
     const      attr: its bytes
-    axis       an index; attr: the axis, counted from the right (-1 is innermost) as broadcasting does
     size       attr: (input number, axis) of a run-time size
+    item       attr: (input number, position) of an element that the host reads
+    address    attr: a Buffer
     broadcast  the size that two sizes broadcast to
-    load       attr: a Buffer; args: one index for each of its axes, ignored where the size is 1
+    product    of two sizes; it saturates, so that no check is passed by an overflow
+    restride   args: old sizes, old strides, new sizes; attr: (old rank, the new axis whose stride it is, or -1
+               for whether there are such strides)
+    load       attr: a Buffer; args: an offset, and a stride for each of the last axes. The strides make every
+               index map. Without a Buffer, the value is the position itself: an index, or a number from the host
+    fetch      args: (address, count, position), all of them element values; attr: the Buffer
     param      attr: position among a routine's parameters
     call       attr: a Routine
     rare       args: (condition, usual, *operands); attr: the Routine that serves where the condition holds
-    trap       args: (condition, value); attr: (step, the error to report if the condition holds anywhere)
+    trap       args: (condition, value); attr: a Trap, reported if the condition holds anywhere
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -26,7 +32,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from onnxfuse.errors import Unsupported
-from onnxfuse.kernels.dtypes import BOOL, I64, SHORT_NAMES, in_memory
+from onnxfuse.kernels.dtypes import BOOL, SHORT_NAMES, width
 from onnxfuse.kernels.primitives import PRIMITIVES
 
 
@@ -37,7 +43,7 @@ class Value:
     args: tuple[Value, ...]
     attr: Any
 
-    @property
+    @cached_property
     def number(self) -> Any:
         """A constant's value as a NumPy scalar; None for anything else."""
         return np.frombuffer(self.attr, self.dtype.numpy())[0] if self.op == "const" else None
@@ -108,11 +114,24 @@ Operand = Value | float
 
 @dataclass(frozen=True)
 class Buffer:
-    """Memory that a kernel reads or writes. `dtype` is ONNX's type; `shape` holds size values."""
+    """Memory that a kernel reads or writes. `dtype` is ONNX's type; `shape` holds size values.
+
+    Where the condition in `alias` holds, the buffer is that other one and has no memory of its own.
+    """
 
     name: str
     dtype: DataType
     shape: tuple[Value, ...]
+    alias: tuple[Value, Buffer] | None = None
+
+
+@dataclass(frozen=True)
+class Trap:
+    """An error that an element can cause. `number` is its bit in what a block returns."""
+
+    number: int
+    step: int
+    message: str
 
 
 @dataclass(frozen=True)
@@ -158,18 +177,6 @@ def const(number: Any, dtype: DataType) -> Value:
         return make("const", dtype, (), np.asarray(number).astype(dtype.numpy()).tobytes())
 
 
-def axis(position: int) -> Value:
-    return make("axis", I64, (), position)
-
-
-def axes(rank: int) -> tuple[Value, ...]:
-    return tuple(axis(position) for position in range(-rank, 0))
-
-
-def load(buffer: Buffer, indices: tuple[Value, ...]) -> Value:
-    return make("load", in_memory(buffer.dtype), indices, buffer)
-
-
 def alike(*operands: Operand) -> tuple[Value, ...]:
     """The operands as values of one type: plain numbers take the type of the others."""
     dtype, *others = {operand.dtype for operand in operands if isinstance(operand, Value)}
@@ -197,13 +204,45 @@ def walk(roots: Iterable[Value], stop: Callable[[Value], bool] = lambda value: F
     return list(done)
 
 
+def computed(roots: Iterable[Value]) -> list[Value]:
+    """The element values under `roots`, in an order to compute them in. A load's arguments are the host's."""
+    return walk(roots, lambda value: value.op == "load")
+
+
+def loads(roots: Iterable[Value]) -> list[Value]:
+    return [value for value in computed(roots) if value.op == "load"]
+
+
 def substitute(roots: Iterable[Value], replacements: Mapping[Value, Value]) -> dict[Value, Value]:
-    """What each value under `roots` becomes. With axes for keys, this is how an index map is applied."""
+    """What each value under `roots` becomes."""
     new = dict(replacements)
-    for value in walk(roots, replacements.__contains__):
-        if value not in new:
+    for value in walk(roots, lambda value: value in replacements or value.op == "load"):
+        if value.op == "load":
+            new.setdefault(value, value)
+        elif value not in new:
             new[value] = make(value.op, value.dtype, tuple(new[arg] for arg in value.args), value.attr)
     return new
+
+
+def work(values: Iterable[Value]) -> int:
+    """The cost of computing these values, in float32 additions."""
+    total = 0
+    for value in values:
+        if value.op == "call":
+            total += work(walk([value.attr.traced(value.args)]))
+        elif value.op in PRIMITIVES:
+            total += PRIMITIVES[value.op].work * (2 if width(value.dtype) == 8 else 1)
+    return total
+
+
+def with_routines(values: Iterable[Value]) -> list[Value]:
+    """The values, each after those of the routine that it calls."""
+    found: dict[Value, None] = {}
+    for value in values:
+        if called := callee(value):
+            found.update(dict.fromkeys(with_routines(walk([called[0].traced(called[1])]))))
+        found[value] = None
+    return list(found)
 
 
 def callee(value: Value) -> tuple[Routine, tuple[Value, ...]] | None:

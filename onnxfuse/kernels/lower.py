@@ -1,171 +1,121 @@
-"""A body's ONNX steps as IR: for each output, its sizes and the value of one element."""
+"""A body's ONNX steps as a graph of tensors, with the checks that their sizes need."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial
 from typing import Any
 
-from onnx_ir import DataType
+import numpy as np
 
 from onnxfuse.errors import Unsupported
-from onnxfuse.format.body import MAX_INPUTS, MAX_NODES, MAX_RANK, Body, Scalar, Step
+from onnxfuse.format.body import MAX_INPUTS, MAX_STEPS, Body, Constant, Input, Step
 from onnxfuse.kernels import ops
-from onnxfuse.kernels.dtypes import I64, SUPPORTED, in_memory, in_registers
-from onnxfuse.kernels.functions.basic import equal
+from onnxfuse.kernels.dtypes import I64, SUPPORTED, in_memory
 from onnxfuse.kernels.functions.casts import decode, rounded
-from onnxfuse.kernels.ir import Buffer, Value, axes, axis, const, load, make, substitute, walk
-from onnxfuse.kernels.ops.table import Role, Typed
+from onnxfuse.kernels.ir import Buffer, Value, make
+from onnxfuse.kernels.ops.movement import embedded
+from onnxfuse.kernels.ops.table import Op, Role, Typed
+from onnxfuse.kernels.sizes import equal, whole
+from onnxfuse.kernels.tensors import Check, Graph, Tensor, each, stand_in
 
-ONE = const(1, I64)
 _signature = cache(inspect.signature)
 
 
 @dataclass(frozen=True)
-class Tensor:
-    dtype: DataType
-    shape: tuple[Value, ...]
-    element: Value
-
-
-@dataclass(frozen=True)
-class Check:
-    """A condition on sizes that a step needs. `message` has a {} for each of `sizes`."""
-
-    step: int
-    holds: Value
-    message: str
-    sizes: tuple[Value, ...]
-
-
-@dataclass(frozen=True)
 class Lowered:
+    """`tensors` are all that were made, each after its operands."""
+
     inputs: tuple[Buffer, ...]
+    tensors: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     checks: tuple[Check, ...]
 
 
 def lower(body: Body) -> Lowered:
     """Raises Unsupported, with the reason, if the body cannot be a kernel."""
-    _check_limits(body)
+    if len(body.steps) > MAX_STEPS or len(body.inputs) > MAX_INPUTS:
+        raise Unsupported(f"a kernel holds at most {MAX_STEPS} nodes and {MAX_INPUTS} inputs")
+    given: list[Input | Constant] = [*body.inputs, *body.constants]
+    for kind in given:
+        if kind.dtype not in SUPPORTED:
+            raise Unsupported(f"type {kind.dtype.name.lower()} is not supported")
+    graph = Graph()
     inputs = tuple(
         Buffer(f"x{number}", kind.dtype, tuple(make("size", I64, (), (number, k)) for k in range(kind.rank)))
         for number, kind in enumerate(body.inputs)
     )
-    tensors = [Tensor(x.dtype, x.shape, decode(load(x, axes(len(x.shape))), x.dtype)) for x in inputs]
-    tensors += map(_embedded, body.scalars)
-    shapes = _Shapes()
-    for number, step in enumerate(body.steps):
-        operands = [None if operand is None else tensors[operand] for operand in step.operands]
-        tensors += _apply(step, number, operands, shapes)
-    return Lowered(inputs, tuple(tensors[number] for number in body.outputs), tuple(shapes.checks))
+    values = [_input(graph, body, number, buffer) for number, buffer in enumerate(inputs)]
+    values += [embedded(graph, constant) for constant in body.constants]
+    for graph.step, step in enumerate(body.steps):
+        results = _apply(step, [None if operand is None else values[operand] for operand in step.operands])
+        if len(results) < len(step.results):
+            raise Unsupported("it has outputs that are only defined in training")
+        values += [tensor for tensor, number in zip(results, step.results, strict=False) if number is not None]
+    return Lowered(inputs, tuple(graph.tensors), tuple(values[k] for k in body.outputs), tuple(graph.checks))
 
 
-def broadcast(a: Value, b: Value) -> Value:
-    """The size that two sizes broadcast to, if they fit."""
-    if sources(b) <= sources(a):
-        return a
-    return b if sources(a) <= sources(b) else make("broadcast", I64, (a, b))
+def first_reader(body: Body, number: int) -> int:
+    return next(k for k, step in enumerate(body.steps) if number in step.operands)
 
 
-def sources(size: Value) -> frozenset[Value]:
-    """The inputs' sizes that a size is the broadcast of."""
-    return frozenset(value for value in walk([size]) if value.op == "size")
+def _input(graph: Graph, body: Body, number: int, buffer: Buffer) -> Tensor:
+    fixed = body.inputs[number].fixed
+    if fixed is None:
+        return graph.add("input", buffer.dtype, buffer.shape, attr=buffer)
+    graph.step = first_reader(body, number)
+    for size, wanted in zip(buffer.shape, fixed, strict=True):
+        graph.require(equal(size, wanted), "an input has size {}, but the model implies {}", size, whole(wanted))
+    stored = [make("item", in_memory(buffer.dtype), (), (number, k)) for k in range(np.prod(fixed, dtype=int))]
+    return graph.known(np.reshape(np.array([decode(v, buffer.dtype) for v in stored], object), fixed), buffer.dtype)
 
 
-def _check_limits(body: Body) -> None:
-    if len(body.steps) > MAX_NODES or len(body.inputs) > MAX_INPUTS:
-        raise Unsupported(f"a kernel holds at most {MAX_NODES} nodes and {MAX_INPUTS} inputs")
-    for dtype, rank in [(x.dtype, x.rank) for x in body.inputs] + [(x.dtype, x.rank) for x in body.scalars]:
-        if dtype not in SUPPORTED:
-            raise Unsupported(f"type {dtype.name.lower()} is not supported")
-        if rank > MAX_RANK:
-            raise Unsupported(f"an operand has more than {MAX_RANK} axes")
-
-
-def _embedded(scalar: Scalar) -> Tensor:
-    stored = make("const", in_memory(scalar.dtype), (), scalar.data)
-    return Tensor(scalar.dtype, (ONE,) * scalar.rank, decode(stored, scalar.dtype))
-
-
-class _Shapes:
-    """ONNX's broadcasting on run-time sizes, with the checks that it needs."""
-
-    def __init__(self) -> None:
-        self.checks: list[Check] = []
-        self._met: dict[frozenset[Value], Value] = {}
-
-    def join(self, step: int, shapes: Sequence[tuple[Value, ...]]) -> tuple[Value, ...]:
-        def meet(a: Value, b: Value) -> Value:
-            size = broadcast(a, b)
-            if size not in (a, b) and sources(size) not in self._met:
-                self._met[sources(size)] = size
-                fits = equal(a, b) | equal(a, 1) | equal(b, 1)
-                self.checks.append(Check(step, fits, "sizes {} and {} do not broadcast", (a, b)))
-            return self._met.get(sources(size), size)
-
-        rank = max(map(len, shapes))
-        padded = [(ONE,) * (rank - len(shape)) + shape for shape in shapes]
-        return tuple(reduce(meet, sizes) for sizes in zip(*padded, strict=True))
-
-    def require_scalar(self, step: int, shape: tuple[Value, ...]) -> None:
-        message = "an operand that must be one number has an axis of size {}"
-        self.checks += [Check(step, equal(size, 1), message, (size,)) for size in shape if size is not ONE]
-
-
-def _apply(step: Step, number: int, operands: Sequence[Tensor | None], shapes: _Shapes) -> list[Tensor]:
-    op = ops.lookup(step)
-    given = [operand for operand in operands if operand]
-    arguments: list[Any] = []
-    shaping = []
-    for position, operand in enumerate(operands):
-        role = op.role(position)
-        if operand is None or role is Role.TYPE_ONLY:
-            arguments.append(operand and operand.dtype)
-            continue
-        if role is Role.PER_CHANNEL:
-            operand = _from_second_axis(operand, len(given[0].shape))
-        if role is Role.SCALAR:
-            shapes.require_scalar(number, operand.shape)
-        else:
-            shaping.append(operand.shape)
-        typed = Typed(rounded(operand.element, operand.dtype), operand.dtype)
-        arguments.append(typed if role is Role.TYPED else operand.element)
-
+def _apply(step: Step, operands: Sequence[Tensor | None]) -> list[Tensor]:
+    op = ops.lookup(step.domain, step.op_type, step.version)
+    attributes: dict[str, Any] = dict(step.attributes)
+    if "outputs" in _signature(op.formula).parameters:
+        attributes["outputs"] = len(step.results)
     try:
-        _signature(op.formula).bind(*arguments, **dict(step.attributes))
+        _signature(op.formula).bind(*operands, **attributes)
     except TypeError as error:
         raise Unsupported(f"its inputs or attributes are not as expected ({error})") from None
-    returned = op.formula(*arguments, **dict(step.attributes))
-    results = returned if isinstance(returned, list) else [returned]
-    if len(results) < len(step.results):
-        raise Unsupported("it has outputs that are only defined in training")
-    shape = shapes.join(number, shaping)
-    typed_results = [_typed(result, given) for result in results[: len(step.results)]]
-    return [Tensor(dtype, shape, _blame(value, number)) for value, dtype in typed_results]
+    if op.usual is Role.BROADCAST:
+        return _elementwise(op, operands, attributes, len(step.results))
+    arguments = [_fixed(x) if x and op.role(k) is Role.FIXED else x for k, x in enumerate(operands)]
+    results = op.formula(*arguments, **attributes)
+    return results if isinstance(results, list) else [results]
 
 
-def _from_second_axis(operand: Tensor, rank: int) -> Tensor:
-    shift = rank - 1 - len(operand.shape)
-    if shift < 0:
-        raise Unsupported("its input has no channel axis")
-    index_map = {index: axis(index.attr - shift) for index in axes(len(operand.shape))}
-    element = substitute([operand.element], index_map)[operand.element]
-    return Tensor(operand.dtype, operand.shape + (ONE,) * shift, element)
+def _fixed(operand: Tensor) -> list[Any]:
+    if operand.op != "known" or any(item.op != "const" for item in operand.items):
+        raise Unsupported("its axes or scales are not constants")
+    return [item.number.item() for item in operand.items]
 
 
-def _typed(result: Value | Typed, operands: Sequence[Tensor]) -> Typed:
-    """A result has the type of the first operand that is computed as it is: halves stay halves."""
-    if isinstance(result, Typed):
-        return result
-    alike = (operand.dtype for operand in operands if in_registers(operand.dtype) == result.dtype)
-    return Typed(result, next(alike, result.dtype))
+def _elementwise(op: Op, operands: Sequence[Tensor | None], attributes: Any, wanted: int) -> list[Tensor]:
+    used: dict[int, Tensor] = {}
+    for position, operand in enumerate(operands):
+        if operand and op.role(position) is Role.PER_CHANNEL:
+            used[position] = operand.per_channel(used[0].rank)
+        elif operand and op.role(position) is not Role.TYPE_ONLY:
+            used[position] = operand.scalar() if op.role(position) is Role.SCALAR else operand
 
+    def results(*elements: Value) -> list[Value | Typed]:
+        arguments: list[Any] = [operand and operand.dtype for operand in operands]
+        for (position, x), element in zip(used.items(), elements, strict=True):
+            is_typed = op.role(position) is Role.TYPED
+            arguments[position] = Typed(rounded(element, x.dtype), x.dtype) if is_typed else element
+        returned = op.formula(*arguments, **attributes)
+        return returned if isinstance(returned, list) else [returned]
 
-def _blame(value: Value, step: int) -> Value:
-    """Give the traps that an op has just set the number of its step."""
-    fresh = [v for v in walk([value]) if v.op == "trap" and isinstance(v.attr, str)]
-    numbered = {trap: make("trap", trap.dtype, trap.args, (step, trap.attr)) for trap in fresh}
-    return substitute([value], numbered)[value] if numbered else value
+    def result(number: int, *elements: Value) -> Value:
+        value = results(*elements)[number]
+        return value.value if isinstance(value, Typed) else value
+
+    trials = results(*map(stand_in, used.values(), used))[:wanted]
+    return [
+        each(partial(result, k), *used.values(), dtype=trial.dtype if isinstance(trial, Typed) else None)
+        for k, trial in enumerate(trials)
+    ]

@@ -3,40 +3,51 @@
 from __future__ import annotations
 
 from onnxfuse.kernels.dtypes import SHORT_NAMES
-from onnxfuse.kernels.ir import Buffer, Value
-from onnxfuse.kernels.lower import sources
-from onnxfuse.kernels.schedule import Kernel, Nest
+from onnxfuse.kernels.ir import Value
+from onnxfuse.kernels.nests import Nest, Pass
+from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import indented
 
 
 def show(kernel: Kernel) -> str:
+    """Sizes and index maps are shown with the figures of the example that the kernel is planned for."""
     lines = [f"{kernel.body.name}:"]
     for nest in kernel.nests:
-        lines += indented(_nest(nest))
+        if 0 in nest.sizes:
+            lines += indented([f"only for other sizes: {', '.join(s.target.attr.name for s in nest.stages)}"])
+            continue
+        passes = [line for each in nest.passes for line in _pass(kernel, nest, each)]
+        outer = [k for k in nest.long_axes if k not in nest.reduced] if nest.reduced else nest.long_axes[:-1]
+        lines += indented([_loop(nest, outer), *indented(passes)])
     return "\n".join(lines)
 
 
-def _nest(nest: Nest) -> list[str]:
+def _loop(nest: Nest, axes: list[int]) -> str:
+    return f"for {', '.join(f'i{k} < {nest.sizes[k]}' for k in axes)}:" if axes else "once:"
+
+
+def _pass(kernel: Kernel, nest: Nest, each: Pass) -> list[str]:
     names: dict[Value, str] = {}
 
     def name(value: Value) -> str:
         return str(value.number) if value.op == "const" else names[value]
 
+    def place(access: Value) -> str:
+        strides = nest.strides[access]
+        terms = [f"i{k}" if strides[k] == 1 else f"{strides[k]} i{k}" for k in nest.long_axes if strides[k]]
+        offset = kernel.example[access.args[0]]
+        position = " + ".join([*terms, *[str(offset)] * bool(offset or not terms)])
+        return f"{access.attr.name}[{position}]" if access.attr else position
+
     def define(value: Value) -> str:
         names[value] = f"%{len(names)}"
-        if value.op == "load":
-            expression = f"{value.attr.name}[{', '.join(f'i{-index.attr}' for index in value.args)}]"
-        else:
-            op = value.attr.stem if value.op == "call" else value.attr if value.op == "libm" else value.op
-            expression = f"{op}({', '.join(map(name, value.args))})"
+        op = value.attr.stem if value.op == "call" else value.attr if value.op == "libm" else value.op
+        expression = place(value) if value.op == "load" else f"{op}({', '.join(map(name, value.args))})"
         return f"{names[value]}: {SHORT_NAMES[value.dtype]} = {expression}"
 
-    before, inside = ([define(v) for v in place if v.op != "const"] for place in nest.places(nest.uniform))
-    inside += [f"{store.buffer.name} = {name(store.value)}" for store in nest.stores]
-    head = f"for each row of {_shape(nest.stores[0].buffer)}:"
-    return [head, *indented([*before, "for each element:", *indented(inside)])]
-
-
-def _shape(buffer: Buffer) -> str:
-    sizes = (sorted("x{}.{}".format(*source.attr) for source in sources(size)) for size in buffer.shape)
-    return f"[{', '.join('|'.join(names) or '1' for names in sizes)}]"
+    inner = [] if each.once else sorted(nest.reduced) or nest.long_axes[-1:]
+    before, inside = ([define(v) for v in values if v.op != "const"] for values in each.places(nest.steady(inner)))
+    for stage in each.stages:
+        operator = f"{stage.fold.name.lower()}=" if stage.fold else "="
+        inside.append(f"{place(stage.target)} {operator} {name(stage.value)}")
+    return [*before, _loop(nest, inner), *indented(inside)] if inner else before + inside

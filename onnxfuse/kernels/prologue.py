@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
-from onnxfuse.kernels.dtypes import I64, width
-from onnxfuse.kernels.functions.basic import equal, select
-from onnxfuse.kernels.ir import Buffer, Value, const
-from onnxfuse.kernels.lower import ONE
-from onnxfuse.kernels.schedule import Kernel, Nest, computed
+from onnxfuse.devices import Device
+from onnxfuse.kernels.cuda import layout
+from onnxfuse.kernels.dtypes import I64, SHORT_NAMES, width
+from onnxfuse.kernels.example import variables
+from onnxfuse.kernels.ir import Value, make
+from onnxfuse.kernels.lower import first_reader
+from onnxfuse.kernels.nests import Nest
+from onnxfuse.kernels.schedule import Kernel
+from onnxfuse.kernels.sizes import ZERO, choose, count, strides_of
 from onnxfuse.kernels.statements import Statements, formula, function, indented, quoted
 
-ZERO = const(0, I64)
 
-
-def prologue(kernel: Kernel, name: str) -> list[str]:
+def prologue(kernel: Kernel, name: str, device: Device) -> list[str]:
     """Defines a function that takes an `of_call` and returns 0 unless it fails."""
     statements = Statements()
     lines = _inputs(kernel, statements)
@@ -28,17 +29,20 @@ def prologue(kernel: Kernel, name: str) -> list[str]:
     for number, buffer in enumerate(kernel.outputs):
         lines += statements.compute(buffer.shape)
         shape = f"{_array(statements, buffer.shape)}, {len(buffer.shape)}"
-        lines.append(f"void *const {buffer.name} = call->allocate(call, {number}, {shape});")
+        lines.append(f"const i64 {buffer.name} = (intptr_t)call->allocate(call, {number}, {shape});")
         lines.append("if (call->failed) return 1;")
     for buffer in kernel.scratch:
-        count = _product(buffer.shape)
-        lines += statements.compute([count])
-        lines.append(
-            f"void *const {buffer.name} = of_scratch(call, {statements[count]}, {width(buffer.dtype)});"
-        )
+        elements = choose(buffer.alias[0], ZERO, count(buffer.shape)) if buffer.alias else count(buffer.shape)
+        lines += statements.compute([elements, *(buffer.alias or ())[:1]])
+        memory = f"of_scratch(call, {statements[elements]}, {width(buffer.dtype)})"
+        if buffer.alias:
+            memory = f"{statements[buffer.alias[0]]} ? {buffer.alias[1].name} : {memory}"
+        lines.append(f"const i64 {buffer.name} = {0 if buffer in kernel.private else memory};")
+    for buffer in kernel.inputs + kernel.outputs + kernel.scratch:
+        statements.bind(make("address", I64, (), buffer), buffer.name)
 
     for number, nest in enumerate(kernel.nests):
-        lines += _run(nest, number, statements)
+        lines += _describe(kernel, nest, number, device) + _run(nest, number, statements)
     head = f"static int {name}(of_call *call)"
     return [*formula(kernel.body), *function(head, [*lines, "return call->failed;"])]
 
@@ -46,69 +50,104 @@ def prologue(kernel: Kernel, name: str) -> list[str]:
 def _inputs(kernel: Kernel, statements: Statements) -> list[str]:
     lines = []
     for number, buffer in enumerate(kernel.inputs):
-        reader = next(k for k, step in enumerate(kernel.body.steps) if number in step.operands)
+        reader = first_reader(kernel.body, number)
         lines.append(f"if (!of_has_rank(call, {number}, {len(buffer.shape)}, {reader})) return 1;")
-        lines.append(f"void *const {buffer.name} = call->inputs[{number}].data;")
+        lines.append(f"const i64 {buffer.name} = (intptr_t)call->inputs[{number}].data;")
         for position, size in enumerate(buffer.shape):
             lines += statements.declare(size, f"call->inputs[{number}].shape[{position}]")
+        if kernel.body.inputs[number].fixed is not None:
+            # The check of its shape comes later.
+            elements = count(buffer.shape)
+            lines += statements.compute([elements])
+            for k, item in enumerate(variables(kernel.body, number)):
+                read = f"((const {SHORT_NAMES[item.dtype]} *){buffer.name})[{k}]"
+                lines += statements.declare(item, f"{statements[elements]} > {k} ? {read} : 0")
     return lines
 
 
-def _run(nest: Nest, number: int, statements: Statements) -> list[str]:
+def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[str]:
+    """The static part of a nest: kernel.h's of_nest."""
     name = f"nest{number}"
-    under = [computed([store.value]) for store in nest.stores]
-    roles = []
-    operands: list[tuple[Buffer, list[Value]]] = []
-    for value in nest.loads:
-        feeds = sum(1 << k for k, values in enumerate(under) if value in values)
-        layout = ", .uniform = 1" if value in nest.uniform else ", .dense = 1" * (value in nest.dense)
-        roles.append(f"{{.width = {width(value.dtype)}, .feeds = {feeds:#x}{layout}}},")
-        operands.append((value.attr, _strides(value, nest.rank)))
-    for store, values in zip(nest.stores, under, strict=True):
-        traps = sum({1 << value.attr[0] for value in values if value.op == "trap"})
-        roles.append(f"{{.width = {width(store.value.dtype)}, .dense = 1, .traps = {traps:#x}}},")
-        operands.append((store.buffer, _padded(store.buffer, nest.rank)))
+    on_cuda = device is Device.CUDA
+    uniform = layout.uniform(nest) if on_cuda else ()
 
-    errors = dict(value.attr for value in nest.values if value.op == "trap")
-    listed = ", ".join(f"[{step}] = {quoted(message)}" for step, message in errors.items())
+    def stores(wanted: Iterable[bool]) -> str:
+        return hex(sum(1 << k for k, is_wanted in enumerate(wanted) if is_wanted))
+
+    def common(operand: Value) -> dict[str, object]:
+        return {
+            "width": width(operand.dtype),
+            "is_private": int(operand.attr in kernel.private),
+            "dense": int(on_cuda and nest.is_dense(operand)),
+        }
+
+    roles = [
+        {
+            **common(x),
+            "is_index": int(x.attr is None),
+            "across": int(on_cuda and x in layout.across(nest)),
+            "uniform": 1 if x in uniform else 0 if on_cuda else hex(sum(1 << k for k, p in enumerate(nest.passes) if x in nest.uniform(p))),
+            "feeds": stores(x in stage.loads for stage in nest.stages),
+            "source": len(nest.loads) + nest.stages.index(nest.links[x]) if x in nest.links else -1,
+        }
+        for x in nest.loads
+    ]
+    roles += [
+        {
+            **common(stage.target),
+            "fold": stage.fold.value if stage.fold else 0,
+            "is_real": int(stage.value.dtype.is_floating_point()),
+            "feeds": hex(1 << k),
+            "source": nest.loads.index(stage.value) if stage.value.op == "load" else -1,
+            "traps": hex(sum({1 << value.attr.number for value in stage.values if value.op == "trap"})),
+        }
+        for k, stage in enumerate(nest.stages)
+    ]
+    passes = [
+        {"stores": stores(stage in each.stages for stage in nest.stages), "once": int(each.once), "work": nest.work(each)}
+        for each in nest.passes
+    ]
+    traps = {value.attr for value in nest.values if value.op == "trap"}
+    errors = ", ".join(sorted(f"[{trap.number}] = {{{trap.step}, {quoted(trap.message)}}}" for trap in traps))
     facts = {
-        "number": number,
+        "first": layout.first_entry(kernel, number) if on_cuda else 2 * sum(len(n.passes) for n in kernel.nests[:number]),
         "rank": nest.rank,
         "loads": len(nest.loads),
-        "stores": len(nest.stores),
-        "work": nest.work,
-        "depth": nest.depth,
+        "stores": len(nest.stages),
+        "passes": len(nest.passes),
+        "reduces_rows": int(nest.reduces_rows),
+        "depth": layout.depth(nest) if on_cuda else 0,
         "roles": f"{name}_roles",
+        "pass": f"{name}_passes",
         "errors": f"{name}_errors" if errors else 0,
     }
     return [
-        *statements.compute(value for _, values in operands for value in values),
         f"static const of_role {name}_roles[] = {{",
-        *indented(roles),
+        *indented(f"{_fields(role)}," for role in roles),
         "};",
-        *([f"static const char *const {name}_errors[] = {{{listed}}};"] if errors else []),
-        f"static const of_nest {name} = {{{', '.join(f'.{key} = {fact}' for key, fact in facts.items())}}};",
-        f"of_run(call, &{name}, (const of_operand[]){{",
-        *indented(f"{{{buffer.name}, {_array(statements, axes)}}}," for buffer, axes in operands),
-        "});",
+        f"static const of_pass {name}_passes[] = {{{', '.join(map(_fields, passes))}}};",
+        *([f"static const of_error {name}_errors[] = {{{errors}}};"] if errors else []),
+        f"static const of_nest {name} = {_fields(facts)};",
     ]
 
 
-def _strides(load: Value, rank: int) -> list[Value]:
-    """How many elements a load moves by along each axis of its nest."""
-    strides, shape = [ZERO] * rank, load.attr.shape
-    for position, index in enumerate(load.args):
-        strides[index.attr] = select(equal(shape[position], 1), ZERO, _product(shape[position + 1 :]))
-    return strides
+def _fields(facts: dict[str, object]) -> str:
+    return f"{{{', '.join(f'.{key} = {fact}' for key, fact in facts.items() if fact not in (0, '0x0'))}}}"
 
 
-def _padded(buffer: Buffer, rank: int) -> list[Value]:
-    return [ONE] * (rank - len(buffer.shape)) + list(buffer.shape)
-
-
-def _product(sizes: Iterable[Value]) -> Value:
-    first, *others = [size for size in sizes if size is not ONE][::-1] or [ONE]
-    return math.prod(others, start=first)
+def _run(nest: Nest, number: int, statements: Statements) -> list[str]:
+    shapes = [None] * len(nest.loads) + [stage.shape for stage in nest.stages]
+    lines = statements.compute(arg for operand in nest.operands for arg in operand.args)
+    lines += statements.compute(size for stage in nest.stages for size in stage.shape)
+    operands = []
+    for operand, shape in zip(nest.operands, shapes, strict=True):
+        start = statements[operand.args[0]]
+        if operand.attr:
+            moved = f"of_add({operand.attr.name}, of_mul({start}, {width(operand.dtype)}))"
+            start = operand.attr.name if operand.args[0] is ZERO else moved
+        arrays = [strides_of(operand, nest.rank), *([] if shape is None else [shape])]
+        operands.append(f"{{{start}, {', '.join(_array(statements, array) for array in arrays)}}},")
+    return [*lines, f"of_run(call, &nest{number}, (of_operand[]){{", *indented(operands), "});"]
 
 
 def _array(statements: Statements, values: Iterable[Value]) -> str:

@@ -7,10 +7,9 @@ import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onnxfuse.format.body import Body
+from onnxfuse.format.body import Attribute, Body
 from onnxfuse.kernels.dtypes import BOOL, F32, SHORT_NAMES
-from onnxfuse.kernels.ir import Value, callee, walk
-from onnxfuse.kernels.schedule import with_routines
+from onnxfuse.kernels.ir import Value, callee, walk, with_routines
 
 _OPERATORS = {"and": "&", "or": "|", "xor": "^", "shr": ">>", "div": "/"}
 # On integers these must wrap around, which C's own operators do not promise.
@@ -55,10 +54,13 @@ class Statements:
         operators = _OPERATORS | _FLOAT_OPERATORS if value.dtype.is_floating_point() else _OPERATORS
         if op in operators:
             return f" {operators[op]} ".join(args)
-        if op in ("convert", "bitcast"):
+        if op == "restride":
+            rank, axis = value.attr
+            args = [str(axis), str(rank), str(len(args) - 2 * rank), f"(const i64[]){{{', '.join(args)}}}"]
+        elif op in ("convert", "bitcast", "fetch"):
             args.insert(0, SHORT_NAMES[value.dtype])
         elif op == "trap":
-            args.insert(0, str(value.attr[0]))
+            args.insert(0, str(value.attr.number))
         elif op == "libm":
             op, args = f"libm{len(args)}", [value.attr, *args]
         elif op == "neg" and value.dtype.is_floating_point():
@@ -116,13 +118,16 @@ def formula(body: Body) -> list[str]:
     """The comment that heads a kernel's source."""
     names = [f"x{number}" for number in range(len(body.inputs))]
     lines = [f"{body.name}({', '.join(f'{kind} x{k}' for k, kind in enumerate(body.inputs))})"]
-    names += [str(scalar.numpy().flat[0]) for scalar in body.scalars]
+    names += map(str, body.constants)
     for step in body.steps:
-        names += [f"y{body.outputs.index(k)}" if k in body.outputs else f"v{k}" for k in step.results]
+        results = [k for k in step.results if k is not None]
+        names += [f"y{body.outputs.index(k)}" if k in body.outputs else f"v{k}" for k in results]
         arguments = ["" if number is None else names[number] for number in step.operands]
-        arguments += [f"{key}={quoted(v) if isinstance(v, str) else f'{v:g}'}" for key, v in step.attributes]
-        # Lowering has matched the op's name and its attributes' names against the op table.
-        lines.append(
-            f"  {', '.join(names[k] for k in step.results)} = {step.op_type}({', '.join(arguments)})"
-        )
+        arguments += [f"{quoted(key)[1:-1]}={_attribute(value)}" for key, value in step.attributes]
+        # Lowering has found the op's name in the op table.
+        lines.append(f"  {', '.join(names[k] for k in results)} = {step.op_type}({', '.join(arguments)})")
     return [f"// {line}" for line in lines]
+
+
+def _attribute(value: Attribute) -> str:
+    return quoted(value) if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else str(value)

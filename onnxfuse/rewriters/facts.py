@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-# What the cost model takes a size to be when nothing says.
-LARGE = 128
+from onnxfuse.format.body import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,18 +17,21 @@ class Symbol:
     name: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fact:
     """A tensor of known type and rank.
 
     `proven` holds on every run. `expected` has the sizes that are likely fixed, and `typical` a likely
-    figure for every size: these two steer choices that cost only time when they are wrong.
+    figure for every size: these two steer choices that cost only time when they are wrong. So do
+    `items`, the likely elements of a shape. `content` is the whole of a small tensor that is the same on every run.
     """
 
     dtype: ir.DataType
     proven: tuple[int | Symbol, ...]
     expected: tuple[int | str, ...]
     typical: tuple[int, ...]
+    items: tuple[int, ...] = ()
+    content: Array | None = None
 
     @property
     def rank(self) -> int:

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from onnxfuse.devices import Device
 from onnxfuse.errors import Unsupported
-from onnxfuse.format.body import Input
-from onnxfuse.format.groups import label
-from onnxfuse.rewriters.graphs import is_op
+from onnxfuse.format.groups import is_group, label
+from onnxfuse.rewriters.arithmetic import ShapeArithmetic
+from onnxfuse.rewriters.graphs import is_op, is_view, operands, small_constant
 from onnxfuse.rewriters.host import left_to_host
 from onnxfuse.rewriters.legality import Backend, Legality
 from onnxfuse.rewriters.outline import Group, outline
@@ -34,12 +34,13 @@ class Choices:
 def fuse(model: ir.Model, domain: str, backend: Backend, choices: Choices) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
     _keep_initializers_constant(model)
-    tidy(model)
-    legality = Legality(infer(model, choices.samples), model.opset_imports, backend)
-    chooser = _Chooser(legality, choices)
-    groups = [group for graph in model.graphs() for group in chooser.groups(graph)]
-    outline(model, groups, legality.facts, domain)
-    return chooser.refusals
+    facts = infer(model, choices.samples)
+    tidy(model, facts)
+    legality, folded = Legality(facts, model.opset_imports, backend), set[ir.Value]()
+    choosers = [_Chooser(graph, legality, choices, folded) for graph in model.graphs()]
+    outline(model, [group for chooser in choosers for group in chooser.groups()], facts, domain)
+    refusals = {node: reason for chooser in choosers for node, reason in chooser.refusals.items()}
+    return {node: refusals.get(node, "onnxruntime has this view for free") for node in model.graph.all_nodes() if not is_group(node)}
 
 
 def _keep_initializers_constant(model: ir.Model) -> None:
@@ -51,61 +52,99 @@ def _keep_initializers_constant(model: ir.Model) -> None:
 
 
 class _Chooser:
-    def __init__(self, legality: Legality, choices: Choices) -> None:
-        self.refusals: dict[ir.Node, str] = {}
-        self._legality, self._facts, self._choices = legality, legality.facts, choices
-        self._folded: set[ir.Value] = set()
+    """Chooses the groups of one graph. `folded` is what onnxruntime will fold in the graphs around it."""
 
-    def groups(self, graph: ir.Graph) -> list[Group]:
-        device = self._choices.device
-        reserved = {} if self._choices.fuse_all else left_to_host(graph, self._facts, self._folded, device)
-        fusible = set()
-        for node in graph:
-            if reason := self._refusal(node, reserved):
+    def __init__(self, graph: ir.Graph, legality: Legality, choices: Choices, folded: set[ir.Value]) -> None:
+        self.refusals: dict[ir.Node, str] = {}
+        self._graph, self._legality, self._facts, self._choices = graph, legality, legality.facts, choices
+        self._arithmetic = ShapeArithmetic(graph, self._is_evaluable)
+        self._reserved = {} if choices.fuse_all else left_to_host(graph, self._facts, folded, choices.device)
+
+    def groups(self) -> list[Group]:
+        fusible = {}
+        for node in self._graph:
+            if reason := self._refusal(node):
                 self.refusals[node] = reason
             else:
-                fusible.add(node)
-        parts = partition(graph, fusible, self._is_input, self._shared_read)
-        return [group for nodes in parts if (group := self._group(graph, nodes))]
+                fusible[node] = self._legality.host_operands(node)
+        embedded = {value for values in fusible.values() for value in values if small_constant(value) is not None}
 
-    def _refusal(self, node: ir.Node, reserved: Mapping[ir.Node, str]) -> str | None:
-        if node.op_type in self._choices.skip or label(node) in self._choices.skip:
+        def is_input(value: ir.Value) -> bool:
+            array = small_constant(value)
+            return array is None or not (array.size == 1 or value in embedded)
+
+        parts = partition(self._graph, fusible, self._arithmetic, is_input, self._shared_read)
+        return [group for nodes in parts for group in self._groups(nodes)]
+
+    def _is_skipped(self, node: ir.Node) -> bool:
+        return node.op_type in self._choices.skip or label(node) in self._choices.skip
+
+    def _is_evaluable(self, node: ir.Node) -> bool:
+        is_result = self._choices.fuse_all and any(value.is_graph_output() for value in node.outputs)
+        return not (is_result or self._is_skipped(node)) and self._legality.computes_on_host(node)
+
+    def _refusal(self, node: ir.Node) -> str | None:
+        if self._is_skipped(node):
             return "skipped on request"
         if is_op(node, "Constant"):
             return "a constant"
+        if node in self._arithmetic:
+            return "it computes a shape"
         try:
             vectorised = self._legality.is_vectorised(node)
         except Unsupported as reason:
             return str(reason)
         if not (vectorised or self._choices.fuse_all or self._choices.device is Device.CUDA):
             return "a kernel would compute it no faster for this type"
-        return reserved.get(node)
-
-    def _is_input(self, value: ir.Value) -> bool:
-        return isinstance(self._legality.describe(value), Input)
+        return self._reserved.get(node)
 
     def _shared_read(self, node: ir.Node, value: ir.Value) -> Hashable:
         """Siblings gain from one pass only if what they share is as large as what they make."""
         result = self._facts[node.outputs[0]]
-        return result.expected if self._facts[value].expected == result.expected else None
+        is_shared = self._facts[value].expected == result.expected and value not in self._arithmetic
+        return result.expected if is_shared else None
 
-    def _is_profitable(
-        self, nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
-    ) -> bool:
-        if self._choices.device is Device.CUDA:
-            return saves_a_launch(nodes)
-        return saves_time(nodes, inputs, outputs, self._facts)
-
-    def _group(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> Group | None:
-        members = set(nodes)
-        results = [value for node in nodes for value in node.outputs]
-        outputs = [v for v in results if v.is_graph_output() or not members.issuperset(v.consumers())]
-        extract = self._legality.extract(nodes, outputs)
+    def _groups(self, nodes: Sequence[ir.Node]) -> list[Group]:
+        """The nodes as one group; as several if they are too much for one kernel; as none if that gains nothing."""
+        own = set(nodes) - (set() if self._choices.fuse_all else self._free_views(nodes))
+        results = [value for node in nodes if node in own for value in node.outputs]
+        outputs = [value for value in results if self._arithmetic.is_needed_beyond(value, own)]
+        if not outputs:
+            return []
+        copied = self._arithmetic.copied_into(nodes)
+        sizes = {value for node in nodes for value in operands(node) if value in self._arithmetic}
+        sizes |= {value for node in copied if not is_op(node, "Shape", "Size") for value in operands(node)}
         try:
-            self._legality.backend.is_vectorised(extract.body)
-            if not (self._choices.fuse_all or self._is_profitable(nodes, extract.inputs, outputs)):
-                raise Unsupported("a group would save nothing here")
+            extract = self._legality.extract([*nodes, *copied], outputs, sizes)
+            estimate = self._legality.backend.estimate(extract.body, self._choices.device)
         except Unsupported as reason:
-            self.refusals.update(dict.fromkeys(nodes, str(reason)))
-            return None
-        return Group(graph, extract, outputs)
+            if len(nodes) > 1:
+                return self._groups(nodes[: len(nodes) // 2]) + self._groups(nodes[len(nodes) // 2 :])
+            self.refusals[nodes[0]] = str(reason)
+            return []
+        replaced = [node for node in extract.nodes if node not in self._arithmetic]
+        if self._choices.device is Device.CUDA:
+            profitable = saves_a_launch(replaced, estimate)
+        else:
+            profitable = saves_time(replaced, extract.inputs, outputs, estimate, self._facts)
+        if profitable or self._choices.fuse_all:
+            return [Group(self._graph, extract, outputs)]
+        self.refusals.update(dict.fromkeys(nodes, "a group would save nothing here"))
+        return []
+
+    def _free_views(self, nodes: Sequence[ir.Node]) -> set[ir.Node]:
+        """The views that stay in the graph, since as a group's outputs they would be copies."""
+        members = set(nodes)
+        viewed: dict[ir.Value, ir.Value] = {}
+        families: dict[ir.Value, list[ir.Node]] = {}
+        for node in filter(is_view, nodes):
+            root = viewed[node.outputs[0]] = viewed.get(operands(node)[0], operands(node)[0])
+            families.setdefault(root, []).append(node)
+        staying: set[ir.Node] = set()
+        for root, views in families.items():
+            needed = [v for v in (root, *(n.outputs[0] for n in views)) if self._arithmetic.is_needed_beyond(v, members)]
+            if root.producer() not in members or len(needed) > 1:
+                for node in reversed(views):
+                    if node.outputs[0] in needed or staying.intersection(node.outputs[0].consumers()):
+                        staying.add(node)
+        return staying

@@ -53,6 +53,11 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def is_view(node: ir.Node | None) -> bool:
+    """onnxruntime copies nothing for these."""
+    return is_op(node, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+
+
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 

@@ -18,6 +18,7 @@ from onnxfuse.rewriters.graphs import (
     attribute,
     constant,
     is_op,
+    is_view,
     only_consumer,
     operands,
     producer,
@@ -32,6 +33,9 @@ _BLOCKED_SOURCES = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "Glob
 _BLOCKED_UNARY = {"Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Gelu", "QuickGelu"}
 _BLOCKED_UNARY |= {"BatchNormalization", "Resize", "Upsample"}
 
+# From the end of such attention back to the sum before its norm, when that is written out.
+ATTENTION_DEPTH = 21
+
 Chain = Sequence[tuple[str, ...]]
 
 
@@ -44,7 +48,6 @@ def left_to_host(graph: ir.Graph, facts: Facts, folded: set[ir.Value], device: D
         "onnxruntime fuses it into a convolution": host.convolution_tails,
         "onnxruntime runs it in the blocked layout of its convolutions": host.blocked,
         "onnxruntime fuses it into a matrix product": host.gemm_tails,
-        "onnxruntime fuses it into a normalisation": host.normalisations,
         "onnxruntime fuses it into attention": host.attention,
         "onnxruntime fuses it into a quantised op": host.quantised,
         "onnxruntime cancels the transposes around it": host.between_transposes,
@@ -65,6 +68,14 @@ def is_free(node: ir.Node) -> bool:
     return is_op(only_consumer(node), "MatMul") or any(
         n and is_op(n, "MatMul") and only_consumer(n) for n in before
     )
+
+
+def _only_moves(node: ir.Node) -> bool:
+    return is_view(node) or is_op(node, "Transpose", "Slice", "Resize", "Expand", "Tile", "Gather")
+
+
+def _reduces(node: ir.Node) -> bool:
+    return node.op_type.startswith("Reduce") or node.op_type.endswith(("Softmax", "LayerNormalization"))
 
 
 def _is_scalar(value: ir.Value | None) -> bool:
@@ -113,6 +124,10 @@ class _Host:
                 yield node
 
     def convolution_tails(self) -> Iterator[ir.Node]:
+        for pad in self._all("Pad"):
+            fixed = all(map(self._is_constant, operands(pad)[1:])) and attribute(pad, "mode", "constant") == "constant"
+            if fixed and is_op(only_consumer(pad), "Conv", "MaxPool", "AveragePool"):
+                yield pad
         for conv in self._all("Conv"):
             node = only_consumer(conv)
             while node and is_op(node, "BatchNormalization", "Mul", "Add") and self._is_per_channel(node):
@@ -139,6 +154,11 @@ class _Host:
             variable = [value for value in operands(node) if not self._is_constant(value)]
             if is_op(node, *_BLOCKED_SOURCES):
                 blocked.add(node.outputs[0])
+                yield from [node] if blocked.intersection(variable) else []
+            elif self._order(node) == (0, 3, 1, 2) and is_op(only_consumer(node), "Conv"):
+                yield node  # the reorder into the blocked layout takes channels last just as well
+            elif self._order(node) == (0, 2, 3, 1) and blocked.intersection(variable):
+                yield node
             elif variable and variable[0] in blocked:
                 joins = is_op(node, "Add", "Sum", "Mul", "Concat") and set(operands(node)) <= blocked
                 scales = is_op(node, "Mul") and self._is_per_channel(node)
@@ -148,6 +168,11 @@ class _Host:
                     yield member
 
     def gemm_tails(self) -> Iterator[ir.Node]:
+        for node in self._all("Transpose"):
+            order, users = self._order(node), node.outputs[0].consumers()
+            swaps = order == (*range(len(order) - 2), len(order) - 1, len(order) - 2)
+            if swaps and users and all(is_op(user, "MatMul", "Gemm") or is_free(user) for user in users):
+                yield node
         for product in self._all("MatMul", "Gemm"):
             node = only_consumer(product)
             if product.op_type == "MatMul":
@@ -162,33 +187,19 @@ class _Host:
             if node and self.on_cpu and is_op(node, *_GEMM_ACTIVATIONS):
                 yield node
 
-    def normalisations(self) -> Iterator[ir.Node]:
-        for square in self._all("Pow"):
-            root = _follow(square, [("ReduceMean",), ("Add",), ("Sqrt",), ("Div",)])
-            if not root or not self._reduces_last_axis(root):
-                continue
-            centring = producer(square)
-            centring = producer(centring) if centring and is_op(centring, "Cast") else centring
-            centred = (
-                centring is not None and is_op(centring, "Sub") and is_op(producer(centring, 1), "ReduceMean")
-            )
-            tail = _follow(root[-1], [("Mul",), ("Add",)] if centred else [("Mul",)])
-            if tail:
-                yield from filter(None, [square, *root, *tail, producer(square) if centred else None])
-            if tail and centring and centred:
-                yield centring
-                yield from self._residual(centring)
-        for norm in self._all("LayerNormalization"):
-            yield from self._residual(norm)
-
     def attention(self) -> Iterator[ir.Node]:
-        """The mask of the first BERT exports: (1 - mask) * -10000, added to scaled scores."""
+        """That of the first BERT exports, whose mask is (1 - mask) * -10000, from the norm before it onwards."""
         for softmax in self._all("Softmax"):
             add = producer(softmax)
             scale = producer(add, 1) if add and is_op(add, "Add") else None
             flip = producer(scale) if scale and is_op(scale, "Mul") else None
-            if add and scale and flip and is_op(flip, "Sub") and is_op(producer(add), "Div"):
-                yield from filter(None, [add, producer(add), scale, flip, producer(flip, 1)])
+            if not (add and flip and is_op(flip, "Sub") and is_op(producer(add), "Div")):
+                continue
+            last = _follow(softmax, [("MatMul",), ("Transpose",), ("Reshape",)])
+            front = last[-1:]
+            for _ in range(ATTENTION_DEPTH):
+                yield from front
+                front = list(dict.fromkeys(filter(None, (v.producer() for n in front for v in operands(n)))))
 
     def quantised(self) -> Iterator[ir.Node]:
         for quantise in self._all("QuantizeLinear"):
@@ -197,6 +208,13 @@ class _Host:
                 yield node
                 node = producer(node)
             if node and any(is_op(value.producer(), "DequantizeLinear") for value in operands(node)):
+                yield node
+        # onnxruntime moves quantisation across ops that only move elements.
+        for node in self._all("DequantizeLinear"):
+            while (following := only_consumer(node)) and _only_moves(node := following):
+                yield node
+        for node in self._all("QuantizeLinear"):
+            while (before := producer(node)) and _only_moves(node := before):
                 yield node
         for product in self._all("MatMulInteger"):
             tail = _follow(product, [("Mul",)])
@@ -207,23 +225,30 @@ class _Host:
             yield from tail + scales + [n for n in bias if any(map(self._is_constant, operands(n)))]
 
     def between_transposes(self) -> Iterator[ir.Node]:
-        """onnxruntime pushes a Transpose through elementwise nodes to meet its inverse."""
+        """onnxruntime pushes a Transpose through elementwise nodes to meet its inverse, and may then fuse more.
+
+        Where a reduction lies between the two, a group does better: it moves nothing either.
+        """
         orders: dict[ir.Value, tuple[int, ...]] = {}
+        reduced: set[ir.Value] = set()
         for node in self.graph:
             order = self._order(node)
             carried = [orders[value] for value in operands(node) if value in orders]
             if order:
                 orders[node.outputs[0]] = order
-            elif carried and self._keeps_shape(node):
+            elif _reduces(node) or (reduced.intersection(operands(node)) and not is_op(node, "Conv", "MatMul")):
+                reduced.update(node.outputs)
+            elif carried and (self._keeps_shape(node) or is_op(node, "Concat", "Pad", "Resize", "Slice")):
                 orders[node.outputs[0]] = carried[0]
         leads_back: set[ir.Value] = set()
         for node in reversed(self.graph):
             undone = self._order(node)
-            if undone and (done := orders.get(operands(node)[0])):
-                if len(done) == len(undone) and [done[axis] for axis in undone] == sorted(done):
-                    leads_back.add(operands(node)[0])
-            elif not undone and node.outputs and node.outputs[0] in leads_back:
-                leads_back.update(value for value in operands(node) if value in orders)
+            done = orders.get(operands(node)[0], ()) if undone else ()
+            if undone and len(done) == len(undone) and [done[axis] for axis in undone] == sorted(done):
+                leads_back.add(operands(node)[0])
+                yield node
+            elif node.outputs and node.outputs[0] in leads_back:
+                leads_back.update(value for value in operands(node) if value in orders and not undone)
                 yield node
 
     def _all(self, *op_types: str) -> list[ir.Node]:
@@ -281,16 +306,3 @@ class _Host:
             n for v in operands(nodes[-1]) if v not in start.inputs and (n := v.producer()) not in nodes
         ]
         return [start, *nodes, *(filter(None, before) if before else _follow(nodes[-1], [("Mul",)]))]
-
-    def _reduces_last_axis(self, nodes: Sequence[ir.Node]) -> bool:
-        mean = next(node for node in nodes if is_op(node, "ReduceMean"))
-        given = small_constant(mean.inputs[1]) if len(mean.inputs) > 1 else None
-        axes = list(attribute(mean, "axes", ()) if given is None else given.flat)
-        rank = self._rank(mean.outputs[0])
-        return not axes or rank is None or -1 in axes or rank - 1 in axes
-
-    def _residual(self, norm: ir.Node) -> Iterator[ir.Node]:
-        """The sum before a layer norm makes it a SkipLayerNormalization."""
-        add = producer(norm)
-        if add and is_op(add, "Add") and self._rank(add.outputs[0]) == 3 and self._is_even(add):
-            yield add

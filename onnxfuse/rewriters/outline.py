@@ -17,6 +17,8 @@ from onnxfuse.rewriters.tidy import remove_unused
 
 @dataclass(frozen=True)
 class Group:
+    """The extract may also hold copies of nodes that others need: shape arithmetic, and views."""
+
     graph: ir.Graph
     extract: Extract
     outputs: list[ir.Value]
@@ -34,7 +36,6 @@ def outline(model: ir.Model, groups: Sequence[Group], facts: Facts, domain: str)
         group.graph.insert_after(group.extract.nodes[-1], call)
         for old, new in zip(group.outputs, call.outputs, strict=True):
             _take_over(new, old, facts)
-        group.graph.remove(group.extract.nodes, safe=True)
         if call.op_identifier() not in model.functions:
             model.functions[call.op_identifier()] = stored.function(
                 group.extract.body, domain, model.opset_imports

@@ -7,13 +7,14 @@ through a third, and such a path stays between them in that order, so the search
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from onnxfuse.format.body import MAX_INPUTS, MAX_NODES
-from onnxfuse.rewriters.graphs import operands, reads
+from onnxfuse.rewriters.arithmetic import ShapeArithmetic
+from onnxfuse.rewriters.graphs import operands
 
 # A search that has followed this many edges gives up, and the two parts stay apart.
 SEARCH_LIMIT = 2000
@@ -25,20 +26,25 @@ class _Part:
     nodes: list[ir.Node]
     inputs: set[ir.Value]
     readers: list[ir.Node] = field(default_factory=list)
+    # The readers whose shapes depend on its elements. They need it finished before they can start.
+    waiting: list[ir.Node] = field(default_factory=list)
 
 
 def partition(
     graph: ir.Graph,
-    fusible: Collection[ir.Node],
+    fusible: Mapping[ir.Node, Sequence[ir.Value]],
+    arithmetic: ShapeArithmetic,
     is_input: Callable[[ir.Value], bool],
     shape_of: Callable[[ir.Node, ir.Value], Hashable],
 ) -> list[list[ir.Node]]:
-    """Each fusible node is in one group. `is_input` is false for a value that a kernel would embed.
+    """Each fusible node is in one group. `fusible` has, for each, the operands that the host must read.
+
+    `is_input` is false for a value that a kernel would embed.
 
     Nodes merge with their producers. Then groups merge that read one value to make results of one shape;
     `shape_of` gives that shape for a node and its operand, or None if sharing the read is not worth it.
     """
-    parts = _Parts(graph, fusible, is_input)
+    parts = _Parts(graph, fusible, arithmetic, is_input)
     nodes = [node for node in graph if node in fusible]
     for node in nodes:
         for value in operands(node):
@@ -59,19 +65,30 @@ def partition(
 
 
 class _Parts:
-    def __init__(self, graph: ir.Graph, fusible: Collection[ir.Node], is_input: Callable[[ir.Value], bool]):
+    def __init__(
+        self,
+        graph: ir.Graph,
+        fusible: Mapping[ir.Node, Sequence[ir.Value]],
+        arithmetic: ShapeArithmetic,
+        is_input: Callable[[ir.Value], bool],
+    ) -> None:
         self.of: dict[ir.Node, _Part] = {}
         self._moves = itertools.count(0, -1)
-        for place, node in enumerate(graph):
-            inputs = set(filter(is_input, operands(node))) if node in fusible else set()
-            self.of[node] = _Part((place,), [node], inputs)
-            for source in dict.fromkeys(value.producer() for value in reads(node)):
+        for place, node in enumerate(node for node in graph if node not in arithmetic):
+            sources = list(arithmetic.sources(node))
+            self.of[node] = _Part((place,), [node], set(filter(is_input, sources)) if node in fusible else set())
+            for source in dict.fromkeys(value.producer() for value in sources):
                 if source in self.of:
                     self.of[source].readers.append(node)
+            for source in (value.producer() for value in fusible.get(node, ())):
+                if source in self.of:
+                    self.of[source].waiting.append(node)
 
     def merge(self, a: ir.Node, b: ir.Node) -> None:
         early, late = sorted([self.of[a], self.of[b]], key=lambda part: part.place)
         if early is late or len(early.nodes) + len(late.nodes) > MAX_NODES:
+            return
+        if any(self.of[node] is late for node in early.waiting):
             return
         made = {value for node in early.nodes for value in node.outputs}
         inputs = early.inputs | (late.inputs - made)
@@ -82,6 +99,7 @@ class _Parts:
         for rank, part in enumerate(sorted(between, key=lambda part: part.place)):
             part.place = (*late.place, move, rank)
         late.nodes += early.nodes
+        late.waiting += early.waiting
         late.inputs = inputs
         self.of.update(dict.fromkeys(early.nodes, late))
         late.readers = [node for node in early.readers + late.readers if self.of[node] is not late]

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnxfuse.estimates import Estimate
 from onnxfuse.rewriters.facts import Facts
-from onnxfuse.rewriters.graphs import operands, small_constant
+from onnxfuse.rewriters.graphs import is_op, is_view, operands, small_constant
 from onnxfuse.rewriters.host import is_free
 
 # A node's fixed cost under onnxruntime, which is a group's too.
 CALL = 300
+# What each further loop nest adds to a group's.
+NEST = 100
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
 # A smaller saving is within the error of these figures.
@@ -22,26 +25,33 @@ SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
 
 
-def saves_a_launch(nodes: Sequence[ir.Node]) -> bool:
+def saves_a_launch(nodes: Sequence[ir.Node], estimate: Estimate) -> bool:
     """On a GPU each node is a launch and a trip through memory, and onnxruntime has every type natively."""
-    return sum(not is_free(node) for node in nodes) > 1
+    return sum(not (is_free(node) or is_view(node)) for node in nodes) > estimate.nests
 
 
 def saves_time(
-    nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], facts: Facts
+    nodes: Sequence[ir.Node],
+    inputs: Sequence[ir.Value],
+    outputs: Sequence[ir.Value],
+    estimate: Estimate,
+    facts: Facts,
 ) -> bool:
     """On the CPU."""
-
-    def cost(values: Iterable[ir.Value]) -> float:
-        return CALL + BYTE * sum(facts[value].bytes for value in set(values))
-
     paid = [node for node in nodes if not is_free(node)]
-    host = sum(cost([*operands(node), node.outputs[0]]) for node in paid)
+    host = sum(CALL + BYTE * _bytes_moved(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
     casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
-    return host - cost([*inputs, *outputs]) - casts > WORTHWHILE
+    return host - (CALL + NEST * (estimate.nests - 1) + BYTE * estimate.bytes) - casts > WORTHWHILE
+
+
+def _bytes_moved(node: ir.Node, facts: Facts) -> float:
+    written = sum(facts[value].bytes for value in node.outputs if value in facts)
+    if is_op(node, "Slice", "Gather", "GatherElements"):
+        return 2 * written
+    return 0 if is_view(node) else written + sum(facts[value].bytes for value in set(operands(node)))
 
 
 def _is_slow(node: ir.Node, facts: Facts) -> bool:

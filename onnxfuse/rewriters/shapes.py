@@ -7,6 +7,7 @@ any two symbols that meet to be equal: it gives the expected sizes, and the rank
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -14,28 +15,32 @@ import onnx
 import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
-from onnxfuse.format.body import schema_of
-from onnxfuse.rewriters.facts import LARGE, Fact, Facts, Symbol
+from onnxfuse.format.body import Array, schema_of
+from onnxfuse.rewriters.facts import Fact, Facts, Symbol
+from onnxfuse.rewriters.folding import folded
 from onnxfuse.rewriters.graphs import attribute, constant, is_op, operands, small_constant, subgraphs
 
 # An element type, 0 if unknown, and sizes, None if the rank is unknown.
 Sizes = list[int | str | None]
 Known = tuple[int, Sizes | None]
 
+# What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by chance.
+LARGE = range(136, 392, 16)
+
 
 def infer(model: ir.Model, samples: Mapping[str, Sequence[int]]) -> Facts:
     """`samples` has typical shapes for some of the model's inputs. The model is left as it was."""
     values = [v for graph in model.graphs() for v in (*graph.inputs, *graph.initializers.values())]
     values += [value for node in model.graph.all_nodes() for value in node.outputs]
-    declared = {value: (value.type, value.shape, dict(value.metadata_props)) for value in values}
+    declared = {value: (value.type, value.shape, value.const_value, dict(value.metadata_props)) for value in values}
     inference = _Inference(model, {value: _declared(value) for value in values})
     try:
         inference.run(model.graph, samples)
         return {value: fact for value in values if (fact := inference.fact(value))}
     finally:
         # The library works in place.
-        for value, (kind, shape, metadata) in declared.items():
-            value.type, value.shape = kind, shape
+        for value, (kind, shape, tensor, metadata) in declared.items():
+            value.type, value.shape, value.const_value = kind, shape, tensor
             value.metadata_props.clear()
             value.metadata_props.update(metadata)
 
@@ -68,6 +73,8 @@ class _Inference:
         self._types: dict[ir.Value, onnx.TypeProto] = {}
         self._symbols: dict[str, Symbol] = {}
         self._typical: dict[str, int] = {}
+        self._large = itertools.cycle(LARGE)
+        self._contents: dict[ir.Value, Array] = {}
 
     def run(self, graph: ir.Graph, samples: Mapping[str, Sequence[int]]) -> None:
         aliases: dict[str, str] = {}
@@ -92,15 +99,28 @@ class _Inference:
         proven = tuple(size if isinstance(size, int) else self._symbols[str(size)] for size in sizes)
         hints = [p if isinstance(p, int) else hint for p, hint in zip(proven, value.shape, strict=True)]
         expected = tuple(hint if isinstance(hint, int) else str(hint) for hint in hints)
-        return Fact(ir.DataType(dtype), proven, expected, tuple(map(self._figure, hints)))
+        typical = tuple(figure if figure >= 0 else LARGE[0] for figure in map(self._figure, hints))
+        items = tuple(map(self._figure, self._items(value))) if all(isinstance(s, int) for s in proven) else ()
+        return Fact(ir.DataType(dtype), proven, expected, typical, items, self._contents.get(value))
+
+    def _items(self, value: ir.Value) -> Sequence[int | ir.SymbolicDim]:
+        # The library would read any constant, however large.
+        if constant(value) is not None and small_constant(value) is None:
+            return ()
+        return (None if value.is_graph_input() else self._library.get_symbolic_value(value)) or ()
 
     def _figure(self, size: int | ir.SymbolicDim) -> int:
         if isinstance(size, int):
             return size
         if str(size) not in self._typical:
-            figure = size.evaluate({name: self._typical.get(name, LARGE) for name in size.free_symbols()})
-            self._typical[str(size)] = figure if isinstance(figure, int) and figure > 0 else LARGE
+            for name in sorted(size.free_symbols() - self._typical.keys()):
+                self._typical[name] = next(self._large)
+            figure = size.evaluate(self._typical)
+            self._typical[str(size)] = figure if isinstance(figure, int) else next(self._large)
         return self._typical[str(size)]
+
+    def _content(self, value: ir.Value) -> Array | None:
+        return self._contents[value] if value in self._contents else small_constant(value)
 
     def _walk(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
@@ -111,6 +131,7 @@ class _Inference:
                 value.type = value.shape = None
                 value.metadata_props.clear()
                 self._types.pop(value, None)
+                self._contents.pop(value, None)
             if is_op(node, "If", "Loop", "Scan"):
                 for value, known in zip(node.outputs, self._control_flow(node), strict=False):
                     self._set(value, known)
@@ -118,6 +139,15 @@ class _Inference:
                 self._set(node.outputs[0], (tensor.dtype, list(tensor.shape.numpy())))
             else:
                 self._node(node)
+                self._fold(node)
+
+    def _fold(self, node: ir.Node) -> None:
+        opset = self._model.opset_imports.get("", 1)
+        content = folded(node, opset, self._content, lambda value: self._known(value)[1])
+        if content is not None:
+            self._contents[node.outputs[0]] = content
+            self._set(node.outputs[0], (ir.DataType.from_numpy(content.dtype), list(content.shape)))
+            node.outputs[0].const_value = ir.tensor(content)
 
     def _node(self, node: ir.Node) -> None:
         opset = self._model.opset_imports.get(node.domain, 1)
@@ -150,7 +180,7 @@ class _Inference:
         if any(value not in self._types for value in inputs.values()) or any(subgraphs(node)):
             return {}
         types = {name: self._types[value] for name, value in inputs.items()}
-        arrays = {name: small_constant(value) for name, value in inputs.items()}
+        arrays = {name: self._content(value) for name, value in inputs.items()}
         data = {
             name: onnx.numpy_helper.from_array(array) for name, array in arrays.items() if array is not None
         }

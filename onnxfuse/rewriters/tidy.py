@@ -4,22 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-import numpy as np
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
-from onnxfuse.rewriters.graphs import RANDOM, SMALL, is_op, operands, small_constant
+from onnxfuse.rewriters.facts import Facts
+from onnxfuse.rewriters.graphs import RANDOM, is_op, operands, small_constant
 
-# Every implementation of these gives the same bits, and no result is larger than its operands' product.
-_FOLDED = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Cast", "CastLike"}
-_FOLDED |= {"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
-_EXACT_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 # onnxruntime matches a quantised op only if it has these to itself.
 _NOT_SHARED = RANDOM | {"Constant", "QuantizeLinear", "DequantizeLinear"}
 _PLAIN = (ir.AttributeType.INT, ir.AttributeType.INTS, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
 
 
-def tidy(model: ir.Model) -> None:
+def tidy(model: ir.Model, facts: Facts) -> None:
     """The file never grows: only small constants are folded."""
     used = [value for graph in model.graphs() for value in graph.initializers.values() if value.uses()]
     for graph in list(model.graphs()):
@@ -29,7 +24,9 @@ def tidy(model: ir.Model) -> None:
                 continue
             if node.op_type == "Identity" and operands(node):
                 _replace(node, operands(node))
-            elif not _fold(node, graph, model.opset_imports.get("", 1)) and (key := _key(node)):
+            elif folded := _fold(node, graph, facts):
+                used.append(folded)
+            elif key := _key(node):
                 if (first := seen.setdefault(key, node)) is not node:
                     _replace(node, first.outputs)
                 used += operands(node)
@@ -65,31 +62,30 @@ def _replace(node: ir.Node, values: Iterable[ir.Value]) -> None:
             old.replace_all_uses_with(new)
 
 
+def _is_plain(held: ir.Attr) -> bool:
+    return held.type in _PLAIN or (held.type == ir.AttributeType.TENSOR and held.as_tensor().size == 1)
+
+
+def _spelt(held: ir.Attr) -> str:
+    return repr(held.value if held.type in _PLAIN else (held.value.dtype, held.value.numpy().tolist()))
+
+
 def _key(node: ir.Node) -> Hashable:
     """Equal for nodes that compute the same; None for a node that must stay its own."""
-    if node.op_type in _NOT_SHARED or any(held.type not in _PLAIN for held in node.attributes.values()):
+    if node.op_type in _NOT_SHARED or not all(map(_is_plain, node.attributes.values())):
         return None
     inputs = [v if (c := small_constant(v)) is None else (c.dtype, c.shape, c.tobytes()) for v in node.inputs]
-    attributes = sorted((name, repr(held.value)) for name, held in node.attributes.items())
+    attributes = sorted((name, _spelt(held)) for name, held in node.attributes.items())
     return node.op_type, *inputs, *attributes, tuple(bool(value.name) for value in node.outputs)
 
 
-def _fold(node: ir.Node, graph: ir.Graph, opset: int) -> bool:
-    if node.op_type not in _FOLDED or len(node.outputs) != 1:
-        return False
-    feeds = {value.name or "": small_constant(value) for value in operands(node)}
-    if any(array is None or array.dtype not in _EXACT_TYPES for array in feeds.values()):
-        return False
-    try:
-        with np.errstate(all="raise"):
-            (result,) = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": opset}).run(None, feeds)
-    except Exception:  # whatever is wrong with the node is for onnxruntime to report, if it ever runs it
-        return False
-    result = np.asarray(result)
-    if result.size > SMALL or result.dtype not in _EXACT_TYPES:
-        return False
-    (old,) = node.outputs
-    new = ir.Value(name=old.name, const_value=ir.tensor(result, name=old.name))
+def _fold(node: ir.Node, graph: ir.Graph, facts: Facts) -> ir.Value | None:
+    """The initializer that takes the place of the node's result, if that is known."""
+    old = node.outputs[0] if node.outputs else None
+    if old not in facts or facts[old].content is None:
+        return None
+    new = ir.Value(name=old.name, const_value=ir.tensor(facts[old].content, name=old.name))
+    facts[new] = facts[old]
     old.replace_all_uses_with(new)
     graph.register_initializer(new)
-    return True
+    return new

@@ -13,7 +13,7 @@ static const int WIDTHS[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 0, 0, 2};
 static struct {
     void *data;
     size_t bytes;
-} held[256];
+} held[1024];
 static size_t holding;
 
 // One byte past the end is an error: to the sanitiser, or else to the page that follows.
@@ -53,6 +53,8 @@ static void *allocate(of_call *call, size_t output, const int64_t *shape, size_t
     return hold(bytes);
 }
 
+static void *reserve(of_call *call, size_t bytes) { return hold(bytes); }
+
 static void backwards(of_call *call, void (*task)(void *, size_t), void *argument, size_t count) {
     while (count) task(argument, --count);
 }
@@ -60,7 +62,7 @@ static void backwards(of_call *call, void (*task)(void *, size_t), void *argumen
 int main(void) {
     for (;;) {
         of_tensor inputs[OF_MAX_INPUTS];
-        of_call call = {&of_kernels[number()], inputs, allocate, backwards, .grain = 2000};
+        of_call call = {&of_kernels[number()], inputs, allocate, reserve, backwards, .grain = 2000};
         call.isa = number();
         call.on_cuda = call.isa < 0;
         call.stream = &(int){0};  // to the stand-in driver, a stream of its first GPU
@@ -72,7 +74,8 @@ int main(void) {
         }
         const size_t first_output = holding;
         if (onnxfuse_run(&call)) return fputs(call.message, stderr), 1;
-        for (size_t k = first_output; k < holding; k++) fwrite(held[k].data, 1, held[k].bytes, stdout);
+        for (size_t k = first_output; k < first_output + call.kernel->outputs; k++)
+            fwrite(held[k].data, 1, held[k].bytes, stdout);
         fflush(stdout);
         while (holding) holding--, give_back(held[holding].data, held[holding].bytes);
     }

@@ -4,13 +4,14 @@ import numpy as np
 import onnx
 
 from onnxfuse.format import groups
-from onnxfuse.format.body import Input, Scalar, extract
+from onnxfuse.format.body import Constant, Input, extract
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import schedule
 from onnxfuse.modelfile.read import read
 from onnxfuse.modelfile.write import skeleton_of
 from onnxfuse.rewriters.fuse import Choices, fuse
-from onnxfuse.rewriters.graphs import constant, is_op
+from onnxfuse.rewriters.graphs import constant, is_op, operands
+from onnxfuse.rewriters.legality import host_operands
 
 DOMAIN = "ai.onnxfuse.test"
 
@@ -51,13 +52,22 @@ def whole(model):
     """A model as one group, without the rewriters."""
     source = read(model).model
 
-    def describe(value):
-        if (tensor := constant(value)) is not None and tensor.size == 1:
-            return Scalar.of(tensor)
-        typed = value if tensor is None else tensor
-        return Input(typed.dtype, tuple(size == 1 for size in typed.shape))
-
     nodes = [node for node in source.graph if not is_op(node, "Constant")]
+    on_host, figures = set(), {}
+    for node in reversed(nodes):
+        on_host.update(host_operands(node, source.opset_imports, backend))
+        if on_host.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
+            on_host.update(operands(node))
+
+    def describe(value):
+        if (tensor := constant(value)) is not None and (tensor.size == 1 or value in on_host):
+            return Constant.of(tensor)
+        typed = value if tensor is None else tensor
+        if value in on_host:
+            return Input.on_host(typed.dtype, typed.shape.numpy())
+        typical = [s if isinstance(s, int) else figures.setdefault(s, 40 + 16 * len(figures)) for s in typed.shape]
+        return Input(typed.dtype, tuple(size == 1 for size in typed.shape), None, tuple(typical))
+
     return extract(nodes, source.graph.outputs, source.opset_imports, describe)
 
 

@@ -26,12 +26,20 @@ typedef struct {
 typedef struct {
     ort_api *api;
     const custom_op *op;
+    void *allocator;
     char names[];  // of the original nodes: quoted, one to a line, in the order of the steps
 } node;
+
+typedef struct block {
+    struct block *next;
+    void *data;
+} block;
 
 typedef struct {
     of_call call;
     ort_api *api;
+    void *allocator;
+    block *reserved;
     void *context;
     ort_status *status;
 } run;
@@ -46,6 +54,28 @@ static void *allocate(of_call *call, size_t output, const int64_t *shape, size_t
     note(state, ORT(state->api, KernelContext_GetOutput)(state->context, output, shape, rank, &value));
     if (!call->failed) note(state, ORT(state->api, GetTensorMutableData)(value, &data));
     return data;
+}
+
+// On a GPU the memory is tied to the run's stream, so it can be freed while kernels are still to use it.
+static void *reserve(of_call *call, size_t bytes) {
+    run *state = (run *)call;
+    block *held = calloc(1, sizeof *held);
+    if (!held) return of_fail(call, 0, "out of memory"), NULL;
+    held->next = state->reserved;
+    state->reserved = held;
+    const void *memory;
+    note(state, ORT(state->api, AllocatorGetInfo)(state->allocator, &memory));
+    if (!call->failed) note(state, ORT(state->api, KernelContext_GetScratchBuffer)(state->context, memory, bytes, &held->data));
+    if (!call->failed && !held->data) of_fail(call, 0, "out of memory");
+    return held->data;
+}
+
+static void free_reserved(run *state) {
+    for (block *held = state->reserved, *next; held; held = next) {
+        next = held->next;
+        if (held->data) ORT(state->api, ReleaseStatus)(ORT(state->api, AllocatorFree)(state->allocator, held->data));
+        free(held);
+    }
 }
 
 static void parallel(of_call *call, void (*task)(void *, size_t), void *argument, size_t count) {
@@ -75,10 +105,12 @@ static ort_status *compute(void *instance, void *context) {
             return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT, "an input's type is not the kernel's");
         TRY(ORT(self->api, GetTensorData)(value, &inputs[k].data));
     }
-    run state = {.api = self->api, .context = context};
-    state.call = (of_call){kernel, inputs, allocate, parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
+    run state = {.api = self->api, .allocator = self->allocator, .context = context};
+    state.call = (of_call){kernel, inputs, allocate, reserve, parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
     if (state.call.on_cuda) TRY(ORT(self->api, KernelContext_GetGPUComputeStream)(context, &state.call.stream));
-    if (!onnxfuse_run(&state.call)) return NULL;
+    const int failed = onnxfuse_run(&state.call);
+    free_reserved(&state);
+    if (!failed) return NULL;
     return state.status ? state.status : blame(self, &state.call);
 }
 
@@ -93,6 +125,7 @@ static ort_status *create(const ort_op *op, ort_api *api, const void *info, void
     self->api = api;
     self->op = own;
     ort_status *status = ORT(api, KernelInfoGetAttribute_string)(info, "nodes", self->names, &size);
+    if (!status) status = ORT(api, KernelInfoGetAllocator)(info, ORT_MEMORY_OF_PROVIDER, &self->allocator);
     if (status)
         free(self);
     else
@@ -109,9 +142,15 @@ static size_t input_count(const ort_op *op) { return kernel_of(op)->inputs; }
 static size_t output_count(const ort_op *op) { return kernel_of(op)->outputs; }
 static int input_type(const ort_op *op, size_t k) { return kernel_of(op)->types[k]; }
 static int output_type(const ort_op *op, size_t k) { return kernel_of(op)->types[input_count(op) + k]; }
-// Stands for both "required" and "in the provider's own memory".
-static int usual(const ort_op *op, size_t k) { return (void)op, (void)k, 0; }
-static void destroy(void *instance) { free(instance); }
+static int required(const ort_op *op, size_t k) { return (void)op, (void)k, 0; }
+static int input_memory(const ort_op *op, size_t k) {
+    return ((const custom_op *)op)->on_cuda && kernel_of(op)->on_host >> k & 1 ? ORT_MEMORY_OF_HOST : ORT_MEMORY_OF_PROVIDER;
+}
+static void destroy(void *instance) {
+    node *self = instance;
+    ORT(self->api, ReleaseAllocator)(self->allocator);
+    free(self);
+}
 
 // onnxruntime keeps pointers to the domain and its ops until it unloads the library.
 typedef struct {
@@ -141,9 +180,9 @@ static ort_status *fill(registry *self) {
             .GetInputTypeCount = input_count,
             .GetOutputType = output_type,
             .GetOutputTypeCount = output_count,
-            .GetInputCharacteristic = usual,
-            .GetOutputCharacteristic = usual,
-            .GetInputMemoryType = usual,
+            .GetInputCharacteristic = required,
+            .GetOutputCharacteristic = required,
+            .GetInputMemoryType = input_memory,
             .CreateKernelV2 = create,
             .KernelComputeV2 = compute,
             .KernelDestroy = destroy,

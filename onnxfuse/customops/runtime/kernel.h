@@ -13,7 +13,8 @@
 enum {
     OF_MAX_RANK = 12,
     OF_MAX_INPUTS = 32,
-    OF_MAX_OPERANDS = 160,  // each input twice, a scratch buffer for each node, and the stores
+    OF_MAX_OPERANDS = 80,
+    OF_MAX_STORES = 16,
     OF_MAX_ISAS = 3,
 };
 
@@ -32,6 +33,8 @@ struct of_call {
     const of_tensor *inputs;
     // Memory for an output. Sets `failed` if there is none.
     void *(*allocate)(of_call *call, size_t output, const int64_t *shape, size_t rank);
+    // Scratch memory where the tensors are, which the caller frees after the run. Sets `failed` if there is none.
+    void *(*reserve)(of_call *call, size_t bytes);
     // Runs task(argument, k) for each k below `count`, on any threads, and waits for them all.
     void (*parallel)(of_call *call, void (*task)(void *, size_t), void *argument, size_t count);
     void *stream;   // the CUDA stream, if `on_cuda`
@@ -56,7 +59,7 @@ OF_EXPORT int onnxfuse_has_cuda(void);
 OF_EXPORT const char *onnxfuse_domain(void);
 
 // Computes `rows` rows of `n` elements. An operand is dense along a row, or uniform where the variant says
-// so, and `strides` are the bytes from one row to the next. Returns a bit for each step that trapped.
+// so, and `strides` are the bytes from one row to the next. Returns a bit for each error that it met.
 typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n);
 
 typedef struct {
@@ -78,8 +81,9 @@ struct of_kernel {
     const char *name;
     size_t inputs, outputs;
     const uint8_t *types;  // ONNX's numbers, for the inputs and then the outputs
+    uint32_t on_host;      // a bit for each input that the prologue reads
     int (*prologue)(of_call *call);
-    const of_block *blocks[OF_MAX_ISAS];  // for each nest, the expected variant and the general one
+    const of_block *blocks[OF_MAX_ISAS];  // for each pass, the general variant and the expected one
     of_cuda *cuda;                        // null in a library for the CPU alone
 };
 
@@ -87,45 +91,78 @@ struct of_kernel {
 extern const of_kernel of_kernels[];
 extern const char of_domain[];
 
+// An operand of a nest. The loads come first, and then the stores.
 typedef struct {
-    uint8_t width;    // bytes in an element
-    uint8_t uniform;  // whether the expected variant loads it once for each row
-    uint8_t dense;    // whether it is expected to have the nest's own shape
-    uint16_t feeds;   // for a load, a bit for each store that needs it
-    uint64_t traps;   // for a store, a bit for each step that may trap on the way to it
+    uint8_t width;       // bytes in an element
+    uint8_t is_index;    // whether its elements are their own positions, with no memory behind them
+    uint8_t is_private;  // whether the prologue has left it to of_run to find memory for it
+    uint8_t fold;        // for a store that reduces, one of folds.h's
+    uint8_t is_real;     // for such a store, whether it is of floats
+    uint8_t dense;       // on CUDA, whether it is expected to have the nest's own shape and order
+    uint8_t across;      // on CUDA, whether it can be transposed through shared memory
+    int8_t source;       // the store that a load reads back, or the load that a store copies; or else -1
+    uint16_t uniform;    // a bit for each pass whose expected variant loads it once for each row
+    uint16_t feeds;      // a bit for each store that needs it
+    uint64_t traps;      // for a store, a bit for each error that may occur on the way to it
 } of_role;
 
 typedef struct {
-    int number, rank, loads, stores, work;
-    int depth;  // how many packs a CUDA thread holds at once
+    unsigned stores;  // a bit for each
+    int once;         // whether it has one element for each row that the nest reduces
+    int work;
+} of_pass;
+
+typedef struct {
+    int step;
+    const char *message;
+} of_error;
+
+typedef struct {
+    int first;  // the number of its first block, or of its first CUDA entry
+    int rank, loads, stores, passes;
+    int reduces_rows;  // whether the expected variants reduce their rows
+    int depth;         // for each operand, how much a CUDA thread holds at once
     const of_role *roles;
-    const char *const *errors;  // by step
+    const of_pass *pass;
+    const of_error *errors;
 } of_nest;
 
 typedef struct {
-    void *data;
-    const int64_t *axes;  // for each axis of the nest: a load's stride in elements, or a store's size
+    int64_t start;           // the address of the first element, or an index's first value
+    const int64_t *strides;  // in elements
+    const int64_t *shape;    // of a store
 } of_operand;
 
-// A nest with its real sizes: axes of size 1 dropped, contiguous ones merged, and the innermost first.
-// Two axes are always filled in. An operand without data is one that this pass does not need.
+// A run of a nest with its real sizes: axes of size 1 dropped, contiguous ones merged, and the innermost first.
+// Two axes are always filled in. An operand that the `wanted` stores do not need is all zeros.
 typedef struct {
     const of_nest *nest;
+    unsigned wanted, reduced;  // a bit for each store, and for each axis
+    int together;              // whether this one run does the whole nest
     int rank, operands;
-    int64_t total;
+    int64_t rows, length;  // the products of the sizes that are kept, and of those that are reduced
     int64_t sizes[OF_MAX_RANK];
-    char *data[OF_MAX_OPERANDS];
-    int64_t strides[OF_MAX_RANK][OF_MAX_OPERANDS];  // in bytes
+    int64_t start[OF_MAX_OPERANDS];
+    int64_t strides[OF_MAX_OPERANDS][OF_MAX_RANK];
 } of_loop;
 
 int of_fail(of_call *call, int step, const char *format, ...) __attribute__((cold, format(printf, 3, 4)));
 int of_wrong_rank(of_call *call, size_t input, size_t rank, int step) __attribute__((cold));
-void *of_scratch(of_call *call, int64_t count, int64_t width);
-void of_run(of_call *call, const of_nest *nest, const of_operand *operands);
-uint64_t of_run_on_cpu(of_call *call, const of_loop *loop);
-void of_run_on_cuda(of_call *call, const of_loop *loop);
-// After how many elements an operand repeats itself; 0 if it is dense.
-int64_t of_period(const of_loop *loop, int operand);
+int64_t of_scratch(of_call *call, int64_t count, int64_t width);
+// `facts` are the old sizes, the old strides and the new sizes. Axis -1 asks whether new strides exist.
+int64_t of_restride(int axis, int rank, int new_rank, const int64_t *facts);
+void of_run(of_call *call, const of_nest *nest, of_operand *operands);
+// These return 0, having done nothing, if the passes would be better run one at a time.
+int of_run_on_cpu(of_call *call, of_loop *loop);
+int of_run_on_cuda(of_call *call, of_loop *loop);
+// Moves an axis to a place further in.
+void of_move_axis(of_loop *loop, int from, int to);
+// The axis along which an operand is contiguous, if that is not the innermost; or else 0.
+int of_across(const of_loop *loop, int operand);
+
+static inline int64_t of_least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t of_most(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t of_parts(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 // Opens the CUDA driver and, if the thread has a context, loads the kernel's code there. Returns `failed`.
 int of_prepare_cuda(of_call *call);

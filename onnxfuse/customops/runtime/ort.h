@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 enum { ORT_VERSION = 24, ORT_ERROR_FAIL = 1, ORT_ERROR_INVALID_ARGUMENT = 2 };
+enum { ORT_MEMORY_OF_HOST = -2, ORT_MEMORY_OF_PROVIDER = 0 };
 
 typedef struct ort_status ort_status;
 typedef struct ort_op ort_op;
@@ -17,6 +18,8 @@ typedef struct ort_op ort_op;
     X(27, ort_status *, CustomOpDomain_Add, (void *domain, const ort_op *op))                                \
     X(28, ort_status *, AddCustomOpDomain, (void *options, void *domain))                                    \
     X(51, ort_status *, GetTensorMutableData, (void *value, void **data))                                    \
+    X(76, ort_status *, AllocatorFree, (void *allocator, void *data))                                        \
+    X(77, ort_status *, AllocatorGetInfo, (const void *allocator, const void **memory))                      \
     X(87, ort_status *, KernelInfoGetAttribute_string, (const void *info, const char *name, char *text,      \
                                                         size_t *size))                                       \
     X(90, ort_status *, KernelContext_GetInput, (const void *context, size_t index, const void **value))     \
@@ -24,9 +27,13 @@ typedef struct ort_op ort_op;
                                                   size_t rank, void **value))                                \
     X(93, void, ReleaseStatus, (ort_status *status))                                                         \
     X(101, void, ReleaseCustomOpDomain, (void *domain))                                                      \
+    X(132, void, ReleaseAllocator, (void *allocator))                                                        \
     X(193, ort_status *, KernelContext_GetGPUComputeStream, (const void *context, void **stream))            \
     X(274, ort_status *, KernelContext_ParallelFor, (const void *context, void (*task)(void *, size_t),      \
                                                      size_t count, size_t batches, void *argument))          \
+    X(277, ort_status *, KernelContext_GetScratchBuffer, (const void *context, const void *memory,           \
+                                                          size_t bytes, void **data))                        \
+    X(278, ort_status *, KernelInfoGetAllocator, (const void *info, int memory_type, void **allocator))      \
     X(378, ort_status *, GetTensorData, (const void *value, void **data))                                    \
     X(414, ort_status *, GetTensorElementTypeAndShapeDataReference, (const void *value, int *type,           \
                                                                      const int64_t **shape, size_t *rank))

@@ -69,4 +69,6 @@ OF_LIBM2(pow) OF_LIBM2(fmod)
 
 #define of_rare(condition, usual, otherwise) ((condition) ? (otherwise) : (usual))
 // Reporting an error would need a synchronisation, so the value that the op falls back on stands.
-#define of_trap(step, condition, value) ((void)(condition), value)
+#define of_trap(number, condition, value) ((void)(condition), value)
+#define of_fetch(type, address, elements, position) \
+    ((u64)(position) < (u64)(elements) ? ((const type *)(address))[position] : type())

@@ -38,4 +38,3 @@ typedef uint64_t u64;
 #define of_less_equal(a, b) ((a) <= (b))
 #define of_equal(a, b) ((a) == (b))
 #define of_select(condition, a, b) ((condition) ? (a) : (b))
-#define of_broadcast(a, b) ((a) == 1 ? (b) : (a))

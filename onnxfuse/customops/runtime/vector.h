@@ -1,18 +1,9 @@
 // The primitives on vectors, for any width. The kernel defines OF_WIDEST, the bytes in its widest type.
 #pragma once
 
+#include "folds.h"
+#include "isa.h"
 #include "kernel.h"
-
-#if defined __AVX512F__
-#define OF_REGISTER 64
-#define OF_FOR_ISA(name) name##_avx512
-#elif defined __AVX2__
-#define OF_REGISTER 32
-#define OF_FOR_ISA(name) name##_avx2
-#else
-#define OF_REGISTER 16
-#define OF_FOR_ISA(name) name##_baseline
-#endif
 
 // A value of two registers interleaves two chains of dependent operations. GCC would keep it in memory.
 #ifdef __clang__
@@ -274,11 +265,35 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
     } while (0)
 
 OF_INLINE mask of_in_use(int64_t count) {
-    mask used;
-    for (int lane = 0; lane < OF_LANES; lane++) used[lane] = -(lane < count);
-    return used;
+    const mask none = {0};
+    return count == OF_LANES ? ~none : of_less(OF_BY_LANE(none, lane), of_const(mask, count));
 }
-#define of_trap(step, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (step), value)
+#define of_trap(number, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
+
+// The element of a buffer at each position, or 0 past its end. Most often the positions are consecutive.
+#define of_fetch(type, address, elements, positions)                                                \
+    ({                                                                                              \
+        const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];                  \
+        const uint64_t head = (positions)[0], end = (elements)[0];                                  \
+        const i64 apart = (positions) - OF_BY_LANE(positions, lane);                                \
+        type fetched = {0};                                                                         \
+        if (head < end && head + count <= end && !of_any(~of_equal(apart, of_const(i64, head)) & of_in_use(count))) \
+            of_read((char *)&fetched, sizeof fetched, (const char *)(from + head), count * sizeof *from, count == OF_LANES); \
+        else                                                                                        \
+            for (int lane = 0; lane < OF_LANES; lane++)                                             \
+                if ((uint64_t)(positions)[lane] < end) fetched[lane] = from[(positions)[lane]];     \
+        fetched;                                                                                    \
+    })
+
+// A row's total has a share in each lane.
+#define of_update(total, value) (total = whole ? (value) : of_select(of_in_use(count), value, total))
+#define of_store_total(to, fold, total)                               \
+    do {                                                              \
+        OF_ELEMENT(OF_PLAIN(total)) shares[OF_LANES];                 \
+        __builtin_memcpy(shares, &total, sizeof shares);              \
+        OF_FOLD_LANES(fold, shares, OF_LANES);                        \
+        __builtin_memcpy(to, shares, sizeof *shares);                 \
+    } while (0)
 
 // The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with
 // a partial one if that aligns `anchor`, the row of a store whose elements have `width` bytes.

@@ -4,67 +4,81 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxfuse.kernels.dtypes import SHORT_NAMES, width
-from onnxfuse.kernels.ir import Value
-from onnxfuse.kernels.schedule import Kernel, Nest
+from onnxfuse.kernels.dtypes import I64, SHORT_NAMES, width
+from onnxfuse.kernels.ir import Value, make
+from onnxfuse.kernels.nests import Nest, Pass
+from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import Statements, formula, function, indented, routines
+
+_PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n"
 
 
 def cpu_source(kernel: Kernel) -> str:
-    """Defines `NAME_<instruction set>`, a table with an `of_block` for each variant of each nest."""
+    """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
+
+    The first relies on the expected layout: it loads what is uniform once for each row, and reduces rows in
+    registers. The second serves any. A pass that computes nothing is left to the runtime's own loops.
+    """
     values = [value for nest in kernel.nests for value in nest.values]
-    # The first block of a nest relies on its uniform loads. The second has none, and serves any shapes.
-    table = [
-        (f"nest{number}_{'hoisted' if uniform else 'general'}", nest, uniform)
-        for number, nest in enumerate(kernel.nests)
-        for uniform in (nest.uniform, frozenset())
-    ]
-    lines = [
-        *formula(kernel.body),
-        "",
-        f"#define OF_WIDEST {_widest(values)}",
-        '#include "vector.h"',
-        "",
-        *routines(values),
-    ]
-    for name, nest, uniform in dict.fromkeys(table):
-        head = f"static uint64_t {name}(char *const *data, const int64_t *strides, int64_t rows, int64_t n)"
-        lines += function(head, _block(nest, uniform))
-    blocks = [name for name, _, _ in table]
-    lines.append(f"const of_block OF_FOR_ISA({kernel.body.name})[] = {{{', '.join(blocks)}}};")
+    lines = [*formula(kernel.body), "", f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
+    lines += routines(values)
+    names: dict[tuple[str, ...], str] = {}
+    table = []
+    for number, nest in enumerate(kernel.nests):
+        for place, each in enumerate(nest.passes):
+            for variant, expected in ("general", False), ("expected", True):
+                folds = expected and nest.reduces_rows and any(stage.fold for stage in each.stages)
+                if not folds and all(stage.value.op == "load" for stage in each.stages):
+                    table.append("0")
+                    continue
+                block = tuple(_block(nest, each, nest.uniform(each) if expected else frozenset(), folds))
+                if block not in names:
+                    names[block] = f"nest{number}_pass{place}_{variant}"
+                    lines += function(f"static uint64_t {names[block]}({_PARAMETERS})", block)
+                table.append(names[block])
+    lines.append(f"const of_block OF_FOR_ISA({kernel.body.name})[] = {{{', '.join(table) or 0}}};")
     return "\n".join(lines) + "\n"
 
 
 def _widest(values: Sequence[Value]) -> int:
-    """The bytes in a lane. Routines do not count: float32 functions use float64 only here and there."""
-    return max(width(value.dtype) for value in values)
+    """The bytes in a lane. Float32 code uses float64 and indices only here and there, so those do not count."""
+    has_floats = any(value.dtype.is_floating_point() for value in values)
+    return max((width(v.dtype) for v in values if not (has_floats and v.dtype == I64)), default=8)
 
 
-def _block(nest: Nest, uniform: frozenset[Value]) -> list[str]:
+def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> list[str]:
+    """Its operands are the pass's own: the loads, and then the stores, each in the nest's order."""
     statements = Statements()
-    operands = [value.attr for value in nest.loads] + [store.buffer for store in nest.stores]
-    pointers = [f"{buffer.name}_{number}" for number, buffer in enumerate(operands)]
+    loads = [value for value in nest.loads if value in each.loads]
+    pointers = [f"in{k}" for k in range(len(loads))] + [f"out{k}" for k in range(len(each.stages))]
 
     def declare(value: Value) -> list[str]:
         if value.op != "load":
             return statements.declare(value)
-        macro, pointer = "of_uniform" if value in uniform else "of_load", pointers[nest.loads.index(value)]
-        return statements.declare(value, f"{macro}({SHORT_NAMES[value.dtype]}, {pointer})")
+        macro = "of_uniform" if value in uniform else "of_load"
+        return statements.declare(value, f"{macro}({SHORT_NAMES[value.dtype]}, {pointers[loads.index(value)]})")
 
-    before, inside = ([line for value in place for line in declare(value)] for place in nest.places(uniform))
-    targets = zip(pointers[len(nest.loads) :], nest.stores, strict=True)
-    inside += [f"of_store({pointer}, {statements[store.value]});" for pointer, store in targets]
+    before, inside = ([line for value in place for line in declare(value)] for place in each.places(uniform))
+    after, anchor = [], "0, 1"
+    for k, stage in enumerate(each.stages):
+        if not (folds and stage.fold):
+            inside.append(f"of_store(out{k}, {statements[stage.value]});")
+            anchor = f"out{k}, {width(stage.value.dtype)}"
+            continue
+        dtype, fold = SHORT_NAMES[stage.value.dtype], stage.fold.value
+        total = make("param", stage.value.dtype, (), k)
+        statements.bind(total, f"total{k}")
+        before.append(f"{dtype} total{k} = {statements[stage.fold.identity(total.dtype)]};")
+        combined = stage.fold.combine(total, stage.value)
+        inside += [*statements.compute([combined]), f"of_update(total{k}, {statements[combined]});"]
+        after.append(f"of_store_total(out{k}, {fold}, total{k});")
     row = [
         *(f"char *const {pointer} = data[{k}] + row * strides[{k}];" for k, pointer in enumerate(pointers)),
         *before,
-        f"OF_FOR_EACH_VECTOR(n, {pointers[-1]}, {width(nest.stores[-1].value.dtype)},",
+        # A lane's share of a total must not depend on where the row lies in memory.
+        f"OF_FOR_EACH_VECTOR(n, {'0, 1' if after else anchor},",
         *indented(inside),
         ")",
+        *after,
     ]
-    return [
-        "uint64_t faults = 0;",
-        "for (int64_t row = 0; row < rows; row++) {",
-        *indented(row),
-        "}",
-        "return faults;",
-    ]
+    return ["uint64_t faults = 0;", "for (int64_t row = 0; row < rows; row++) {", *indented(row), "}", "return faults;"]

@@ -69,6 +69,18 @@ def _exp(x: Value) -> Value:
     return scaled_exp(clamp(x, -105, 89))
 
 
+def exp_of_negative(x: Value) -> Value:
+    """exp(x) for x <= 0."""
+    return _exp_of_negative(x) if single(x) else exp(x)
+
+
+@Routine
+def _exp_of_negative(x: Value) -> Value:
+    """A masked score gives 0 with no underflow, which some CPUs are slow at."""
+    vanishes = x < -104
+    return select(vanishes, 0, scaled_exp(select(vanishes, 0, x)))
+
+
 @expm1.when(single)
 @Routine
 def _expm1(x: Value) -> Value:

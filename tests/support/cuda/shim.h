@@ -35,6 +35,7 @@ T __shfl_xor_sync(unsigned, T value, int distance) {
     return value;
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }
 

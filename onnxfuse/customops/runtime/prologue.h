@@ -1,0 +1,17 @@
+// What only the host computes: sizes, and the numbers that it hands to a nest.
+#pragma once
+
+#include "folds.h"
+#include "kernel.h"
+#include "scalar.h"
+
+#define OF_NAN __builtin_nan("")
+#define OF_INFINITY __builtin_inf()
+#define of_broadcast(a, b) ((a) == 1 ? (b) : (a))
+#define of_bitcast(type, a) ((union { __typeof__(a) from; type to; }){a}).to
+
+// It stops at sizes.py's HUGE.
+static inline i64 of_product(i64 a, i64 b) {
+    i64 product;
+    return __builtin_mul_overflow(a, b, &product) ? 1ll << 61 : of_least(product, 1ll << 61);
+}

@@ -1,0 +1,135 @@
+// The loops that need nothing generated: they copy, transpose and total rectangles. Compiled for each instruction set.
+
+#include <string.h>
+
+#include "folds.h"
+#include "isa.h"
+#include "tiling.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+
+// Three rounds of interleaving transpose eight vectors of eight.
+#define DEFINE_COPY(T)                                                                                       \
+    typedef T T##_eight __attribute__((vector_size(8 * sizeof(T)), aligned(1), may_alias));                  \
+    INLINE void transpose_##T(T *to, int64_t down, const T *from, int64_t across) {                          \
+        T##_eight rows[8], next[8];                                                                          \
+        UNROLLED for (int k = 0; k < 8; k++) rows[k] = *(const T##_eight *)(from + k * across);              \
+        UNROLLED for (int round = 0; round < 3; round++) {                                                   \
+            UNROLLED for (int k = 0; k < 4; k++) {                                                           \
+                next[2 * k] = __builtin_shufflevector(rows[k], rows[k + 4], 0, 8, 1, 9, 2, 10, 3, 11);       \
+                next[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + 4], 4, 12, 5, 13, 6, 14, 7, 15); \
+            }                                                                                                \
+            UNROLLED for (int k = 0; k < 8; k++) rows[k] = next[k];                                          \
+        }                                                                                                    \
+        UNROLLED for (int k = 0; k < 8; k++) *(T##_eight *)(to + k * down) = rows[k];                        \
+    }                                                                                                        \
+    INLINE void pick_##T(T *restrict to, const T *restrict from, int64_t across, int64_t n) {                \
+        for (int64_t k = 0; k < n; k++) to[k] = from[k * across];                                            \
+    }                                                                                                        \
+    static void copy_##T(of_grid target, of_grid source, int64_t rows, int64_t n) {                          \
+        T *to = (T *)(intptr_t)target.start;                                                                 \
+        const T *from = (const T *)(intptr_t)source.start;                                                   \
+        const int64_t across = source.across;                                                                \
+        if (target.across == 1 && source.down == 1 && across && rows >= 8 && n >= 8) {                       \
+            /* The last square along each axis overlaps the one before it. */                                \
+            for (int64_t k = 0; k < n; k += 8)                                                               \
+                for (int64_t row = 0, x = of_least(k, n - 8); row < rows; row += 8) {                        \
+                    const int64_t y = of_least(row, rows - 8);                                               \
+                    transpose_##T(to + y * target.down + x, target.down, from + x * across + y, across);     \
+                }                                                                                            \
+            return;                                                                                          \
+        }                                                                                                    \
+        /* A short row is filled eight at a time. What runs over, the next row overwrites. */                \
+        if (target.across == 1 && target.down == n && !across && n < 32)                                     \
+            for (; rows * n >= n + 8; rows--, to += n, from += source.down)                                  \
+                for (int64_t k = 0; k < n; k += 8) *(T##_eight *)(to + k) = *from + (T##_eight){0};          \
+        for (; rows; rows--, to += target.down, from += source.down) {                                       \
+            if (target.across != 1 || n < 8)                                                                 \
+                _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \
+            else if (across == 1) memcpy(to, from, (size_t)n * sizeof(T));                                   \
+            else if (across == 0) pick_##T(to, from, 0, n);                                                  \
+            else if (across == -1) pick_##T(to, from, -1, n);                                                \
+            else if (across == 2) pick_##T(to, from, 2, n);                                                  \
+            else if (across == 3) pick_##T(to, from, 3, n);                                                  \
+            else if (across == 4) pick_##T(to, from, 4, n);                                                  \
+            else pick_##T(to, from, across, n);                                                              \
+        }                                                                                                    \
+    }
+
+// Elements of any type are moved as their bits.
+typedef uint8_t byte1 __attribute__((may_alias));
+typedef uint16_t byte2 __attribute__((may_alias));
+typedef uint32_t byte4 __attribute__((may_alias));
+typedef uint64_t byte8 __attribute__((may_alias));
+DEFINE_COPY(byte1)
+DEFINE_COPY(byte2)
+DEFINE_COPY(byte4)
+DEFINE_COPY(byte8)
+
+static of_grid turned(of_grid grid) { return (of_grid){grid.start, grid.down, grid.across}; }
+
+static void copy(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role) {
+    if (role->is_index) {
+        for (int64_t row = 0, *place = (int64_t *)(intptr_t)to.start; row < rows; row++, place += to.down)
+            for (int64_t k = 0; k < n; k++) place[k * to.across] = from.start + row * from.down + k * from.across;
+        return;
+    }
+    const int fills = !from.across && to.across == 1 && to.down == n && n > 1;
+    const int turn = n < 8 ? rows > n && !fills : to.across != 1 && to.down == 1 && rows >= 8;
+    void (*const typed)(of_grid, of_grid, int64_t, int64_t) =
+        role->width == 1 ? copy_byte1 : role->width == 2 ? copy_byte2 : role->width == 4 ? copy_byte4 : copy_byte8;
+    turn ? typed(turned(to), turned(from), n, rows) : typed(to, from, rows, n);
+}
+
+// A few elements are totalled in their own type, T, and those totals in the accumulators' wider one.
+enum { LANES = 32, DEPTH = 32 };
+#define DEFINE_FOLD(name, T, Wide, fold)                                                                     \
+    INLINE void name##_columns(Wide *to, const T *from, int64_t down, int64_t rows, int n) {                 \
+        T shares[LANES];                                                                                     \
+        for (int k = 0; k < n; k++) shares[k] = from[k];                                                     \
+        for (int64_t row = 1; row < rows; row++)                                                             \
+            for (int k = 0; k < n; k++) shares[k] = OF_COMBINE(fold, shares[k], from[row * down + k]);       \
+        for (int k = 0; k < n; k++) to[k] = OF_COMBINE(fold, to[k], (Wide)shares[k]);                        \
+    }                                                                                                        \
+    INLINE void name##_row(Wide *to, const T *from, int64_t n) {                                             \
+        Wide total = *to;                                                                                    \
+        int64_t done = 0;                                                                                    \
+        if (n >= LANES) {                                                                                    \
+            T shares[LANES];                                                                                 \
+            for (; done < LANES; done++) shares[done] = from[done];                                          \
+            for (; done + LANES <= n; done += LANES)                                                         \
+                for (int k = 0; k < LANES; k++) shares[k] = OF_COMBINE(fold, shares[k], from[done + k]);     \
+            OF_FOLD_LANES(fold, shares, LANES);                                                              \
+            total = OF_COMBINE(fold, total, (Wide)shares[0]);                                                \
+        }                                                                                                    \
+        for (; done < n; done++) total = OF_COMBINE(fold, total, (Wide)from[done]);                          \
+        *to = total;                                                                                         \
+    }                                                                                                        \
+    static void name(of_grid target, of_grid source, int64_t rows, int64_t n) {                              \
+        const int64_t depth = target.across && !target.down ? DEPTH : 1;                                     \
+        for (int64_t row = 0; row < rows; row += depth) {                                                    \
+            Wide *to = (Wide *)(intptr_t)target.start + row * target.down;                                   \
+            const T *from = (const T *)(intptr_t)source.start + row * source.down;                           \
+            const int64_t deep = of_least(depth, rows - row);                                                \
+            int64_t k = 0;                                                                                   \
+            if (!target.across) name##_row(to, from, k = n);                                                 \
+            for (; k + LANES <= n; k += LANES) name##_columns(to + k, from + k, source.down, deep, LANES);   \
+            for (; k + 8 <= n; k += 8) name##_columns(to + k, from + k, source.down, deep, 8);               \
+            for (; k < n; k++) name##_columns(to + k, from + k, source.down, deep, 1);                       \
+        }                                                                                                    \
+    }
+#define DEFINE_FOLDS(T, Wide)                      \
+    DEFINE_FOLD(sum_##T, T, Wide, OF_SUM)          \
+    DEFINE_FOLD(product_##T, T, Wide, OF_PRODUCT)  \
+    DEFINE_FOLD(max_##T, T, Wide, OF_MAX)          \
+    static void (*const folds_##T[])(of_grid, of_grid, int64_t, int64_t) = {0, sum_##T, product_##T, max_##T, max_##T};
+DEFINE_FOLDS(float, double)
+DEFINE_FOLDS(double, double)
+DEFINE_FOLDS(int64_t, int64_t)
+
+static void fold(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role) {
+    (role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t)[role->fold](to, from, rows, n);
+}
+
+const of_rectangles OF_FOR_ISA(of_rectangles) = {copy, fold};

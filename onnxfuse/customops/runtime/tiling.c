@@ -1,0 +1,187 @@
+// Chooses a loop's tiles, blocks and tasks. Nothing here depends on the number of threads, so no result does.
+
+#include "tiling.h"
+
+enum {
+    SHORT_ROW = 32,          // below this, a row leaves too many lanes idle, and rows are joined
+    SHORT_REDUCED_ROW = 12,  // joined rows must be reduced element by element, so that pays later
+    STAGED_BYTES = 16 * 1024,
+    // In elements. The passes over a tile of short rows share it in the first cache.
+    SMALLEST_TILE = 256,
+    SHARED_TILE = 2048,
+    LARGEST_TILE = 8192,
+    COLUMN_GROUP = 32 * 1024,  // the passes over a group of columns share it in the second cache
+    LEAST_ROWS = 16,           // of a tile that is transposed, or whose columns are reduced
+    ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
+    MAX_TASKS = 64,
+    TILES_EACH = 8,  // with fewer in a task, one more would unbalance the threads
+    FEW_GROUPS = 4,
+};
+
+static int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> axis & 1; }
+static int is_needed(const of_loop *loop, int k) { return loop->nest->roles[k].feeds & loop->wanted; }
+static int is_local(const of_loop *loop, int k) { return loop->nest->roles[k].is_private && loop->together; }
+
+// The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs along.
+static int choose_second_axis(of_loop *loop) {
+    int second = loop->reduced && !is_reduced(loop, 0) ? __builtin_ctz(loop->reduced) : 0;
+    for (int k = 0; k < loop->operands && !second; k++) second = of_across(loop, k);
+    if (second > 1) of_move_axis(loop, second, 1);
+    return second;
+}
+
+// Lists a pass's operands, and says which would be staged if its tiles go to a block row by row.
+static void connect(of_route *route, const of_loop *loop, const of_block *blocks, int number, int flat) {
+    const of_nest *nest = loop->nest;
+    const of_pass *pass = &nest->pass[number];
+    int expected = !flat && !pass->once && blocks[1], folds = 0;
+    route->ports = route->loads = 0;
+    for (int k = 0; k < loop->operands; k++) {
+        const of_role *role = &nest->roles[k];
+        if (!(role->feeds & pass->stores)) continue;
+        route->port[route->ports++].operand = (uint8_t)k;
+        route->loads += k < nest->loads;
+        folds |= role->fold && nest->reduces_rows;
+        // What is private has no strides yet. It is uniform just where it was expected to be.
+        if (role->uniform >> number & 1) expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
+    }
+    expected &= !folds || is_reduced(loop, 0);
+    route->block = blocks[expected];
+    route->once = pass->once;
+    route->flat = flat || pass->once;
+    for (of_port *port = route->port; port < route->port + route->ports; port++) {
+        const of_role *role = &nest->roles[port->operand];
+        port->narrow = expected && (role->uniform >> number & 1 || (role->fold && folds));
+        port->staged = role->is_index || role->fold || !is_needed(loop, port->operand);
+    }
+}
+
+static int is_dense(const of_loop *loop, const int64_t *strides, const int64_t *extents, int once) {
+    int64_t elements = 1;
+    for (int axis = 0, whole = 1; axis < loop->rank; axis++) {
+        if (extents[axis] == 1 || (once && is_reduced(loop, axis))) continue;
+        if (!whole || strides[axis] != elements) return 0;
+        whole = extents[axis] == loop->sizes[axis];
+        elements *= extents[axis];
+    }
+    return 1;
+}
+
+static int lies_right(const of_route *route, const of_port *port, const of_loop *loop, const int64_t *extents) {
+    const int64_t *strides = loop->strides[port->operand];
+    if (route->flat) return is_dense(loop, strides, extents, route->once);
+    return port->narrow || strides[0] == 1 || loop->sizes[0] == 1;
+}
+
+static int64_t staged_width(const of_tiling *tiling, const of_loop *loop) {
+    int64_t bytes = 0;
+    for (const of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
+        for (const of_port *port = route->port; port < route->port + route->ports && !route->once; port++)
+            if (!port->narrow && !is_local(loop, port->operand) && (port->staged || !lies_right(route, port, loop, loop->sizes)))
+                bytes += loop->nest->roles[port->operand].width;
+    return bytes;
+}
+
+// The extent that cuts a size into equal parts of at most about `most`.
+static int64_t even(int64_t size, int64_t most, int64_t multiple) {
+    if (size <= most) return of_most(size, 1);
+    return of_least(of_parts(of_parts(size, of_parts(size, of_most(most, 1))), multiple) * multiple, size);
+}
+
+static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int second) {
+    const int64_t total = loop->rows * loop->length, staged = staged_width(tiling, loop);
+    const int passes = tiling->routes > 1;
+    int64_t most = tiling->tasks > 1 ? total / tiling->tasks / TILES_EACH + SMALLEST_TILE : total;
+    if (loop->reduced || passes) most = LARGEST_TILE;
+    if (staged) most = of_least(of_most(STAGED_BYTES / staged, SMALLEST_TILE), most);
+    const int64_t shared = passes ? of_least(most, SHARED_TILE) : most;
+    int64_t *extents = tiling->extents, room = shared;
+    if (flat) {
+        // Filling a tile costs as much as using it, so an operand that repeats should get to use it often.
+        room = of_least(room, total / 8 + SMALLEST_TILE);
+        for (int axis = 0; axis < loop->rank; axis++) {
+            extents[axis] = even(loop->sizes[axis], room, 1);
+            room = extents[axis] < loop->sizes[axis] ? 1 : room / extents[axis];
+        }
+        return;
+    }
+    int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), LEAST_ROWS) : most;
+    if (passes && loop->reduced && !is_reduced(loop, 0))
+        widest = of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
+    extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
+    extents[1] = even(loop->sizes[1], (second ? most : shared) / extents[0], second ? 8 : 1);
+    for (int axis = 2; axis < loop->rank; axis++) extents[axis] = 1;
+}
+
+static int64_t take(of_tiling *tiling, int64_t bytes) {
+    tiling->bytes += of_parts(bytes, OF_LINE) * OF_LINE;
+    return tiling->bytes - of_parts(bytes, OF_LINE) * OF_LINE;
+}
+
+// A private store holds one group. The loads that read it back get its strides.
+static void place_private(of_tiling *tiling, of_loop *loop, int store, int once) {
+    const of_nest *nest = loop->nest;
+    int64_t elements = 1;
+    for (int axis = 0; axis < loop->rank; axis++) {
+        const int64_t stride = once && is_reduced(loop, axis) ? 0 : elements;
+        for (int k = 0; k < loop->operands; k++)
+            if (k == store || (k < nest->loads && nest->roles[k].source == store)) loop->strides[k][axis] = stride;
+        elements *= !is_reduced(loop, axis) ? tiling->extents[axis] : once ? 1 : loop->sizes[axis];
+    }
+    tiling->place[store - nest->loads] = take(tiling, elements * nest->roles[store].width);
+}
+
+static void lay_out(of_tiling *tiling, of_loop *loop) {
+    const of_nest *nest = loop->nest;
+    int64_t elements = 1;
+    tiling->groups = tiling->pieces = tiling->rows = 1;
+    for (int axis = 0; axis < loop->rank; axis++) {
+        const int64_t size = loop->sizes[axis], extent = tiling->extents[axis];
+        tiling->counts[axis] = size == extent ? 1 : of_parts(size, extent);
+        *(is_reduced(loop, axis) ? &tiling->pieces : &tiling->groups) *= tiling->counts[axis];
+        tiling->row_strides[axis] = is_reduced(loop, axis) ? 0 : tiling->rows;
+        tiling->rows *= is_reduced(loop, axis) ? 1 : extent;
+        elements *= extent;
+    }
+    tiling->bytes = 0;
+    for (int k = nest->loads; k < loop->operands; k++)
+        if (nest->roles[k].fold) tiling->place[k - nest->loads] = take(tiling, 8 * tiling->rows);
+    tiling->totals_bytes = tiling->bytes;
+
+    for (of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
+        for (of_port *port = route->port; port < route->port + route->ports; port++) {
+            const of_role *role = &nest->roles[port->operand];
+            if (port->operand >= nest->loads && is_local(loop, port->operand)) place_private(tiling, loop, port->operand, route->once);
+            port->staged |= !lies_right(route, port, loop, tiling->extents);
+            // A block that sees the whole of each row gives the finished totals.
+            if (role->fold && port->narrow && tiling->pieces == 1 && !is_reduced(loop, 1)) port->staged = !is_needed(loop, port->operand);
+            const int64_t count = route->once ? tiling->rows : port->narrow ? tiling->extents[1] : elements;
+            if (port->staged) port->slot = take(tiling, OF_LINE + count * role->width) + OF_LINE;
+        }
+}
+
+int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
+    const of_nest *nest = loop->nest;
+    const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
+    const int flat = n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
+    const int second = flat ? 0 : choose_second_axis(loop);
+    int64_t work = 0;
+    tiling->routes = 0;
+    for (int pass = 0; pass < nest->passes; pass++) {
+        if (!(nest->pass[pass].stores & loop->wanted)) continue;
+        connect(&tiling->route[tiling->routes++], loop, call->kernel->blocks[call->isa] + nest->first + 2 * pass, pass, flat);
+        work += nest->pass[pass].work * (nest->pass[pass].once ? loop->rows : total);
+    }
+    // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
+    tiling->tasks = work < 2 * call->grain ? 1 : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
+    choose_extents(tiling, loop, flat, second);
+    lay_out(tiling, loop);
+
+    tiling->segments = 1;
+    if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS && tiling->tasks > FEW_GROUPS * (tiling->routes > 1)) {
+        if (tiling->routes > 1) return 0;
+        tiling->segments = of_least(tiling->pieces, tiling->tasks);
+    }
+    tiling->tasks = tiling->segments > 1 ? tiling->groups * tiling->segments : of_least(tiling->tasks, tiling->groups);
+    return 1;
+}

@@ -1,0 +1,279 @@
+"""Loop nests: stages that are expected to have one shape, with their axes lined up, in passes over the same rows.
+
+All of it is planned for an example. The runtime holds each nest against the real sizes, and runs its stages
+one by one if they do not agree, so a wrong expectation costs only time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from onnxfuse.devices import Device
+from onnxfuse.errors import Unsupported
+from onnxfuse.format.body import MAX_RANK
+from onnxfuse.kernels.dtypes import width
+from onnxfuse.kernels.example import Example
+from onnxfuse.kernels.ir import Buffer, Value, computed, loads, work
+from onnxfuse.kernels.pieces import Piece, viewed
+from onnxfuse.kernels.sizes import ONE, strides_of
+from onnxfuse.kernels.stages import Stage
+from onnxfuse.kernels.tensors import Walk
+
+# Many streams of stores defeat a CPU's write buffers.
+MAX_STORES = 16
+MAX_OPERANDS = 80  # kernel.h's OF_MAX_OPERANDS
+MAX_STRIDES = 450  # what fits the 4 KB of a CUDA kernel's parameters
+# Axes of equal size can be lined up in many ways. The first few are tried.
+MAX_ALIGNMENTS = 24
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Stages that share a loop. If `once`, they have one element for each row that the nest reduces."""
+
+    stages: tuple[Stage, ...]
+    once: bool
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return computed(stage.value for stage in self.stages)
+
+    @cached_property
+    def loads(self) -> list[Value]:
+        return [value for value in self.values if value.op == "load"]
+
+    def places(self, uniform: frozenset[Value]) -> tuple[list[Value], list[Value]]:
+        """The values computed before the inner loop, and those computed in it."""
+        inside: dict[Value, None] = {}
+        for value in self.values:
+            if value not in uniform if value.op == "load" else any(arg in inside for arg in value.args):
+                inside[value] = None
+        return [value for value in self.values if value not in inside], list(inside)
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Its axes run from the outermost to the innermost. `sizes` and `strides` are the example's.
+
+    `links` has, for each load of what an earlier pass wrote, the stage that did.
+    """
+
+    passes: tuple[Pass, ...]
+    sizes: tuple[int, ...]
+    strides: dict[Value, tuple[int, ...]]
+    reduced: frozenset[int]
+    links: dict[Value, Stage]
+
+    @property
+    def rank(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [stage for each in self.passes for stage in each.stages]
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return computed(stage.value for stage in self.stages)
+
+    @cached_property
+    def loads(self) -> list[Value]:
+        return [value for value in self.values if value.op == "load"]
+
+    @cached_property
+    def operands(self) -> list[Value]:
+        return self.loads + [stage.target for stage in self.stages]
+
+    @cached_property
+    def long_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.sizes) if size != 1]
+
+    @property
+    def reduces_rows(self) -> bool:
+        """Whether the innermost axis is expected to be a reduced one."""
+        return bool(self.reduced.intersection(self.long_axes[-1:]))
+
+    def steady(self, axes: Sequence[int]) -> frozenset[Value]:
+        """The loads that are expected not to change along these axes."""
+        return frozenset(x for x in self.loads if len(x.args) == 1 or (axes and not any(self.strides[x][k] for k in axes)))
+
+    def uniform(self, each: Pass) -> frozenset[Value]:
+        """The loads that a CPU makes once for each row."""
+        return self.steady([] if each.once else self.long_axes[-1:]).intersection(each.loads)
+
+    def is_dense(self, operand: Value) -> bool:
+        expected = (math.prod(self.sizes[k + 1 :]) for k in self.long_axes)
+        return bool(operand.attr) and all(self.strides[operand][k] == s for k, s in zip(self.long_axes, expected, strict=True))
+
+    def is_across(self, operand: Value) -> bool:
+        """Whether it is expected to be contiguous along another axis than the innermost."""
+        strides = [abs(self.strides[operand][k]) for k in self.long_axes]
+        return bool(operand.attr) and 1 in strides[:-1] and strides[-1] > 1
+
+    def work(self, each: Pass) -> int:
+        """The cost of one element, in float32 additions."""
+        return work(each.places(self.uniform(each))[1]) + len(each.loads) + len(each.stages)
+
+
+def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nest]:
+    """Each stage joins the first nest that it can, from the last that it depends on."""
+    drafts: list[_Draft] = []
+    writers = Counter(stage.target.attr for stage in stages)
+    written: dict[Buffer, int] = {}
+    for stage in stages:
+        first = max((written[buffer] for buffer in stage.reads if buffer in written), default=0)
+        place = next((k for k in range(first, len(drafts)) if drafts[k].take(stage)), len(drafts))
+        if place == len(drafts):
+            drafts.append(_Draft(example, device, writers, list(stage.shape)))
+            drafts[-1].add(stage, range(len(stage.shape)), once=False)
+        written[stage.target.attr] = max(place, written.get(stage.target.attr, 0))
+    return [draft.finish() for draft in drafts]
+
+
+@dataclass
+class _Member:
+    stage: Stage
+    axes: Sequence[int]  # the nest's axis for each of the stage's
+    once: bool
+    after: int  # how many passes must come first
+
+
+@dataclass
+class _Draft:
+    example: Example
+    device: Device
+    writers: Counter[Buffer]
+    shape: list[Value]
+    members: list[_Member] = field(default_factory=list)
+    reduced: frozenset[int] | None = None
+
+    def take(self, stage: Stage) -> bool:
+        operands = len(stage.loads) + sum(len(member.stage.loads) + 1 for member in self.members) + 1
+        if len(self.members) == MAX_STORES or operands > min(MAX_OPERANDS, MAX_STRIDES // (len(self.shape) + 3)):
+            return False
+        if not self.example.count(stage.shape) or not self.example.count(self.shape):
+            return False
+        sources = [member for member in self.members if member.stage.target.attr in stage.reads]
+        for once in [False, True] if self.reduced and sources and not stage.fold else [False]:
+            fitting = (axes for axes in self._alignments(stage, once) if self._fits(stage, axes, sources, once))
+            scored = [(self._shared(stage, axes), axes) for axes in fitting]
+            shared, axes = max(scored, key=lambda pair: pair[0], default=(0, []))
+            long = [axis for axis, size in zip(axes, stage.shape, strict=False) if self.example[size] != 1]
+            if scored and (shared or long == sorted(long)):
+                self.add(stage, axes, once)
+                return True
+        return False
+
+    def add(self, stage: Stage, axes: Sequence[int], once: bool) -> None:
+        self.shape += [ONE] * (max(axes, default=-1) + 1 - len(self.shape))
+        after = max((m.after + 1 for m in self.members if m.stage.target.attr in stage.reads), default=0)
+        self.members.append(_Member(stage, axes, once, after))
+        if stage.fold:
+            self.reduced = self._reduced(stage, axes)
+
+    def _reduced(self, stage: Stage, axes: Sequence[int]) -> frozenset[int]:
+        return frozenset(axes[k] for k in stage.reduced if self.example[stage.shape[k]] != 1)
+
+    def _alignments(self, stage: Stage, once: bool) -> Iterator[list[int]]:
+        """Ways to give each of a stage's axes one of the nest's with the same expected size."""
+        skipped = (self.reduced or ()) if once else ()
+        mine = [1 if axis in skipped else size for axis, size in enumerate(self.example.of(self.shape))]
+        theirs = self.example.of(stage.shape)
+        figures = sorted(set(theirs) - {1})
+        if sorted(size for size in mine if size != 1) != sorted(size for size in theirs if size != 1):
+            return
+        # An axis that is expected to have size 1 goes where it would fit if it had not.
+        units = [k for k, size in enumerate(theirs) if size == 1]
+        free = [axis for axis, size in enumerate(mine) if size == 1]
+        chosen: dict[int, int] = {}
+        for rule in (
+            lambda k, axis: stage.shape[k] is not ONE and self.shape[axis] is stage.shape[k],
+            lambda k, axis: len(theirs) - k == len(mine) - axis,
+            lambda k, axis: True,
+        ):
+            for k, axis in itertools.product(units, free):
+                if k not in chosen and axis not in chosen.values() and rule(k, axis):  # type: ignore[no-untyped-call]
+                    chosen[k] = axis
+        chosen.update(zip([k for k in units if k not in chosen], range(len(mine), MAX_RANK), strict=False))
+        long = [k for figure in figures for k, size in enumerate(theirs) if size == figure]
+        orders = (
+            itertools.islice(itertools.permutations(k for k, size in enumerate(mine) if size == figure), MAX_ALIGNMENTS)
+            for figure in figures
+        )
+        for parts in itertools.islice(itertools.product(*orders), MAX_ALIGNMENTS):
+            chosen.update(zip(long, itertools.chain(*parts), strict=True))
+            yield [chosen[k] for k in range(len(theirs))]
+
+    def _walk(self, access: Value, stage: Stage, axes: Sequence[int]) -> dict[int, int]:
+        """The strides that an access is expected to move by, by the nest's axis."""
+        moves = zip(axes, self.example.of(strides_of(access, len(axes))), self.example.of(stage.shape), strict=True)
+        return {axis: stride for axis, stride, size in moves if stride and size != 1}
+
+    def _fits(self, stage: Stage, axes: Sequence[int], sources: Sequence[_Member], once: bool) -> bool:
+        """Whether it reduces what the nest does, and reads each earlier result just where that was written."""
+        if stage.fold and self.reduced not in (None, self._reduced(stage, axes)):
+            return False
+        for source in sources:
+            target = source.stage.target
+            reads = [value for value in stage.values if value.attr is target.attr]
+            # A CUDA thread holds the totals of its row, but not what other threads have stored.
+            if self.writers[target.attr] > 1 or (self.device is Device.CUDA and not source.stage.fold):
+                return False
+            if any(x.op != "load" or self.example[x.args[0]] for x in reads) or (once and not (source.once or source.stage.fold)):
+                return False
+            if any(self._walk(x, stage, axes) != self._walk(target, source.stage, source.axes) for x in reads):
+                return False
+        return True
+
+    def _shared(self, stage: Stage, axes: Sequence[int]) -> int:
+        def touched(member: _Member) -> set[object]:
+            accesses = [*member.stage.loads, member.stage.target]
+            return {(x.attr, frozenset(self._walk(x, member.stage, member.axes).items())) for x in accesses if x.attr}
+
+        return len(touched(_Member(stage, axes, False, 0)) & set().union(*map(touched, self.members)))
+
+    def _order(self) -> list[int]:
+        """The axes, outermost first, as most of the memory lies."""
+        sizes = self.example.of(self.shape)
+        long = [axis for axis, size in enumerate(sizes) if size != 1]
+        # A store counts for more than a load. A CUDA kernel can transpose only what it loads.
+        of_load = 0 if self.device is Device.CUDA and self.reduced is None else 2
+        votes: Counter[tuple[int, ...]] = Counter()
+        for member in self.members:
+            for access, weight in [(member.stage.target, 3), *((x, of_load) for x in member.stage.loads if x.attr)]:
+                walk = self._walk(access, member.stage, member.axes)
+                if len(walk) == len(long):
+                    by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
+                    votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
+        ordered = iter(votes.most_common(1)[0][0] if votes else long)
+        return [next(ordered) if axis in long else axis for axis in range(len(sizes))]
+
+    def finish(self) -> Nest:
+        order = self._order()
+        passes: dict[tuple[int, bool], list[Stage]] = {}
+        for member in sorted(self.members, key=lambda member: (member.after, member.once)):
+            stage = _lined_up(member.stage, [order.index(axis) for axis in member.axes], len(order))
+            passes.setdefault((member.after, member.once), []).append(stage)
+        stages = [stage for same in passes.values() for stage in same]
+        read = loads(stage.value for stage in stages)
+        if len(read) + len(stages) > min(MAX_OPERANDS, MAX_STRIDES // (len(order) + 1)):
+            raise Unsupported("its group would read too many tensors")
+        sizes = self.example.of(self.shape[axis] for axis in order)
+        return Nest(
+            tuple(Pass(tuple(same), once) for (_, once), same in passes.items()),
+            sizes,
+            {x: self.example.of(strides_of(x, len(order))) for x in read + [s.target for s in stages]},
+            frozenset(map(order.index, self.reduced or ())),
+            {x: stage for x in read for stage in stages if x.attr is stage.target.attr},
+        )
+
+
+def _lined_up(stage: Stage, axes: Sequence[int], rank: int) -> Stage:
+    shape = tuple(stage.shape[axes.index(k)] if k in axes else ONE for k in range(rank))
+    target, value = (viewed(Piece(x), list(map(Walk, axes)), shape).element for x in (stage.target, stage.value))
+    return replace(stage, shape=shape, target=target, value=value, reduced=tuple(axes[k] for k in stage.reduced))
