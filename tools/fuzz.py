@@ -1,33 +1,91 @@
-"""Holds many random graphs' kernels against the reference: python -m tools.fuzz COUNT [FIRST_SEED]"""
+"""Holds many random graphs' kernels against the reference: python -m tools.fuzz [--cuda] COUNT [FIRST_SEED]
 
+One graph in eight is elementwise, and the others mix in reductions and movement. Batches take turns among
+the instruction sets. A failure is shrunk and printed.
+"""
+
+import argparse
+import itertools
 import sys
 
 import onnx
 
-from onnxfuse.checking.check import check, runners
-from onnxfuse.errors import OnnxfuseError
+from onnxfuse.checking.check import WrongResult, check, runners
+from onnxfuse.customops import build, gpu, nvrtc
+from onnxfuse.customops.library import KernelError, Library
+from onnxfuse.customops.toolchain import host
+from onnxfuse.errors import Unsupported
+from tests.support.cuda import standin
+from tests.support.mixed_graphs import mixed_graph, shrunk
 from tests.support.models import kernel_of
 from tests.support.random_graphs import random_graph
 from tests.support.running import library_of
 
-BATCH = 25
+BATCH = 50
 
 
-def main(count, first=0):
-    failed = uncompared = 0
-    for start in range(first, first + count, BATCH):
-        seeds = range(start, min(start + BATCH, first + count))
-        kernels = [kernel_of(random_graph(seed)) for seed in seeds]
-        library = library_of(kernels)
-        for seed, kernel in zip(seeds, kernels, strict=True):
+def graph(seed):
+    return mixed_graph(seed) if seed % 8 else random_graph(seed)
+
+
+def built(kernels, way):
+    """`way` is an instruction set's number, or a CUDA target. No other code is compiled."""
+    kernels, toolchain = list({kernel.body: kernel for kernel in kernels}.values()), host()
+    cuda = [way] if isinstance(way, nvrtc.Target) else []
+    jobs = build.runtime_jobs(kernels, "", toolchain, bool(cuda)) + build.cuda_jobs(kernels, toolchain, cuda)
+    jobs += [] if cuda else build.cpu_jobs(kernels, toolchain)[way :: len(toolchain.isas)]
+    others = [isa for number, isa in enumerate(toolchain.isas) if number != way]
+    stubs = toolchain.compile("".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in others))
+    return Library(toolchain.link([*build.run_jobs(jobs), stubs]), toolchain.suffix)
+
+
+def compared(kernel, library, way, seed):
+    return check(kernel, [runners(library, kernel, library.has_cuda)[-1 if library.has_cuda else way]], seed)
+
+
+def report(seed, error, way):
+    def fails(model):
+        try:
+            kernel = kernel_of(model)
+            onnx.shape_inference.infer_shapes(model, check_type=True)
+            compared(kernel, built([kernel], way), way, seed)
+        except (WrongResult, KernelError):
+            return True
+        except Exception:  # it is no longer a valid graph
+            return False
+
+    print(f"seed {seed}: {error}\n{onnx.printer.to_text(shrunk(graph(seed), fails).graph)}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("first", type=int, nargs="?", default=0)
+    parser.add_argument("--cuda", action="store_true", help="run the CUDA kernels, on the stand-in if there is no GPU")
+    arguments = parser.parse_args()
+    if arguments.cuda and not gpu.is_usable():
+        standin.install()
+    ways = itertools.cycle([nvrtc.Target(gpu.architecture())] if arguments.cuda else range(library_of([]).best_isa + 1))
+    failed = refused = uncompared = 0
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    for start in range(0, len(seeds), BATCH):
+        kernels = {}
+        for seed in seeds[start : start + BATCH]:
             try:
-                uncompared += not check(kernel, runners(library, kernel), seed)
-            except OnnxfuseError as error:
+                kernels[seed] = kernel_of(graph(seed))
+            except Unsupported as reason:
+                refused += 1
+                print(f"seed {seed} is refused: {reason}", flush=True)
+        library = built(kernels.values(), way := next(ways))
+        for seed, kernel in kernels.items():
+            try:
+                uncompared += not compared(kernel, library, way, seed)
+            except (WrongResult, KernelError) as error:
                 failed += 1
-                print(f"seed {seed}: {error}\n{onnx.printer.to_text(random_graph(seed).graph)}", flush=True)
-    print(f"{count} graphs: {failed} failed, {uncompared} not compared")
-    return bool(failed)
+                report(seed, error, way)
+    print(f"{len(seeds)} graphs: {failed} failed, {refused} refused, {uncompared} not compared")
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    main()

@@ -135,7 +135,7 @@ def _propagate(
     for k in loose:
         x = given[k]
         gentle = op in _GENTLE or op in _RISING or (op == "Div" and k == 0 and x.value.dtype.kind == "f")
-        vague = np.isinf(x.error) if gentle else x.error > _VAGUE * abs(x.value.astype(np.float64))
+        vague = np.isinf(x.error) | (not gentle and x.error > _VAGUE * abs(x.value.astype(np.float64)))
         if op in _PERIODIC:
             vague |= x.error > _VAGUE
         if op == "Pow" and k == 1:  # only a whole exponent suits a negative base

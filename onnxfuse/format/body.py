@@ -21,7 +21,7 @@ Array = NDArray[Any]
 
 PREFIX = "FusionGroup_"
 
-# The C runtime keeps sizes in fixed arrays, and a bit for each node that can fail in a 64-bit word.
+# A larger group is slow to compile, and the C runtime keeps inputs and sizes in fixed arrays.
 MAX_NODES = 64
 MAX_INPUTS = 32
 MAX_RANK = 12

@@ -17,7 +17,7 @@ Equal values are one object, so common subexpressions merge as they are built. B
     param      attr: position among a routine's parameters
     call       attr: a Routine
     rare       args: (condition, usual, *operands); attr: the Routine that serves where the condition holds
-    trap       args: (condition, value); attr: a Trap, reported if the condition holds anywhere
+    trap       args: (condition, value); attr: (step, the error to report if the condition holds anywhere)
 """
 
 from __future__ import annotations
@@ -123,15 +123,6 @@ class Buffer:
     dtype: DataType
     shape: tuple[Value, ...]
     alias: tuple[Value, Buffer] | None = None
-
-
-@dataclass(frozen=True)
-class Trap:
-    """An error that an element can cause. `number` is its bit in what a block returns."""
-
-    number: int
-    step: int
-    message: str
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from onnxfuse.kernels.tensors import Walk
 # Many streams of stores defeat a CPU's write buffers.
 MAX_STORES = 16
 MAX_OPERANDS = 80  # kernel.h's OF_MAX_OPERANDS
+MAX_TRAPS = 64  # a block returns a bit for each
 MAX_STRIDES = 450  # what fits the 4 KB of a CUDA kernel's parameters
 # Axes of equal size can be lined up in many ways. The first few are tried.
 MAX_ALIGNMENTS = 24
@@ -86,6 +87,10 @@ class Nest:
         return [value for value in self.values if value.op == "load"]
 
     @cached_property
+    def traps(self) -> list[Value]:
+        return [value for value in self.values if value.op == "trap"]
+
+    @cached_property
     def operands(self) -> list[Value]:
         return self.loads + [stage.target for stage in self.stages]
 
@@ -132,7 +137,11 @@ def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nes
             drafts.append(_Draft(example, device, writers, list(stage.shape)))
             drafts[-1].add(stage, range(len(stage.shape)), once=False)
         written[stage.target.attr] = max(place, written.get(stage.target.attr, 0))
-    return [draft.finish() for draft in drafts]
+    finished = [draft.finish() for draft in drafts]
+    for nest in finished:
+        if len(nest.operands) > min(MAX_OPERANDS, MAX_STRIDES // (nest.rank + 1)) or len(nest.traps) > MAX_TRAPS:
+            raise Unsupported("its kernel would be too large")
+    return finished
 
 
 @dataclass
@@ -261,8 +270,6 @@ class _Draft:
             passes.setdefault((member.after, member.once), []).append(stage)
         stages = [stage for same in passes.values() for stage in same]
         read = loads(stage.value for stage in stages)
-        if len(read) + len(stages) > min(MAX_OPERANDS, MAX_STRIDES // (len(order) + 1)):
-            raise Unsupported("its group would read too many tensors")
         sizes = self.example.of(self.shape[axis] for axis in order)
         return Nest(
             tuple(Pass(tuple(same), once) for (_, once), same in passes.items()),

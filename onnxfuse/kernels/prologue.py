@@ -99,7 +99,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
             "is_real": int(stage.value.dtype.is_floating_point()),
             "feeds": hex(1 << k),
             "source": nest.loads.index(stage.value) if stage.value.op == "load" else -1,
-            "traps": hex(sum({1 << value.attr.number for value in stage.values if value.op == "trap"})),
+            "traps": hex(sum(1 << bit for bit, trap in enumerate(nest.traps) if trap in stage.values)),
         }
         for k, stage in enumerate(nest.stages)
     ]
@@ -107,8 +107,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
         {"stores": stores(stage in each.stages for stage in nest.stages), "once": int(each.once), "work": nest.work(each)}
         for each in nest.passes
     ]
-    traps = {value.attr for value in nest.values if value.op == "trap"}
-    errors = ", ".join(sorted(f"[{trap.number}] = {{{trap.step}, {quoted(trap.message)}}}" for trap in traps))
+    errors = ", ".join(f"{{{trap.attr[0]}, {quoted(trap.attr[1])}}}" for trap in nest.traps)
     facts = {
         "first": layout.first_entry(kernel, number) if on_cuda else 2 * sum(len(n.passes) for n in kernel.nests[:number]),
         "rank": nest.rank,

@@ -16,7 +16,7 @@ from onnxfuse.kernels.example import Example
 from onnxfuse.kernels.folds import Fold
 from onnxfuse.kernels.functions.basic import bitcast, convert, equal, select
 from onnxfuse.kernels.functions.casts import cast, decode, encode
-from onnxfuse.kernels.ir import Buffer, Trap, Value, computed, const, loads, make, substitute
+from onnxfuse.kernels.ir import Buffer, Value, computed, const, loads, make, substitute
 from onnxfuse.kernels.pieces import Piece
 from onnxfuse.kernels.placement import Placement
 from onnxfuse.kernels.sizes import ONE, ZERO, Shape, choose, count, dense, load, plus, strides_of
@@ -91,7 +91,6 @@ class _Builder:
         self._loaded = {*self._buffers, *placement.stored, *(t for t in placement.tensors if t.op == "reduce")}
         self._forms: dict[tuple[Tensor, int], _Form] = {}
         self._aliases: dict[tuple[Value, Shape, Shape], Value] = {}
-        self._traps: dict[tuple[int, str], Trap] = {}
         self._scratch = 0
 
     def write(self, tensor: Tensor, buffer: Buffer) -> None:
@@ -195,7 +194,7 @@ class _Builder:
         def compute(*elements: Value) -> Value:
             value: Value = tensor.attr.compute(*elements)
             fresh = [v for v in computed([value]) if v.op == "trap" and isinstance(v.attr, str)]
-            named = {v: make("trap", v.dtype, v.args, self._trap(tensor.attr.step, v.attr)) for v in fresh}
+            named = {v: make("trap", v.dtype, v.args, (tensor.attr.step, v.attr)) for v in fresh}
             return substitute([value], named)[value] if named else value
 
         # What meets only single numbers can stay in the shape that it had before a reshape.
@@ -220,9 +219,6 @@ class _Builder:
             return compute(*(elements[operands.index(x)] for x in tensor.operands))
 
         return _Form(space, boxes.combined(by_operand, list(parts.values())))
-
-    def _trap(self, step: int, message: str) -> Trap:
-        return self._traps.setdefault((step, message), Trap(len(self._traps), step, message))
 
     def _view(self, tensor: Tensor, level: int) -> _Form:
         (source,) = tensor.operands

@@ -19,9 +19,10 @@ _ESCAPES = [chr(byte) if byte in _HARMLESS else f"\\{byte:03o}" for byte in rang
 
 
 class Statements:
-    """Gives each value a variable, named after its op."""
+    """Gives each value a variable, named after its op. `traps` are in the order of their bits in a block's result."""
 
-    def __init__(self) -> None:
+    def __init__(self, traps: Sequence[Value] = ()) -> None:
+        self._traps = traps
         self._names: dict[Value, str] = {}
         self._counts: Counter[str] = Counter()
 
@@ -60,7 +61,7 @@ class Statements:
         elif op in ("convert", "bitcast", "fetch"):
             args.insert(0, SHORT_NAMES[value.dtype])
         elif op == "trap":
-            args.insert(0, str(value.attr.number))
+            args.insert(0, str(self._traps.index(value)))
         elif op == "libm":
             op, args = f"libm{len(args)}", [value.attr, *args]
         elif op == "neg" and value.dtype.is_floating_point():

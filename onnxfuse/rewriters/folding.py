@@ -30,6 +30,13 @@ def folded(node: ir.Node, opset: int, content: Callable[[ir.Value], Array | None
     picks_sizes = is_op(node, "Gather", "Slice") and is_op(producer(node), "Shape")
     if is_op(node, "Shape"):
         result = _measured(node, sizes)
+    elif is_op(node, "Size"):
+        result = _measured(node, sizes)
+        return None if result is None or _OPEN in result else np.array(result.prod())
+    elif is_op(node, "Range"):
+        ends = [feeds[value.name or ""] for value in operands(node)]
+        is_short = all(x is not None and x.dtype.kind == "i" and np.all(abs(x.astype(float)) <= SMALL) for x in ends)
+        return _evaluated(node, opset, feeds) if is_short else None
     elif picks_sizes:
         result = _evaluated(node, opset, {**feeds, operands(node)[0].name or "": _measured(producer(node), sizes)})
     elif is_op(node, "ConstantOfShape", "Expand"):

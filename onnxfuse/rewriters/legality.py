@@ -77,8 +77,7 @@ class Legality:
             return Constant.of(tensor)
         if not on_host:
             return Input(fact.dtype, tuple(size == 1 for size in fact.expected), None, fact.typical)
-        is_half = fact.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-        if not fact.is_static or fact.elements > MAX_ITEMS or is_half:
+        if not fact.is_static or fact.elements > MAX_ITEMS:
             raise Unsupported(f"{value.name!r} sets its shape, and is not a short list of known length")
         return Input.on_host(fact.dtype, fact.typical, fact.items)
 

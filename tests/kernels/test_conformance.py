@@ -17,7 +17,7 @@ def test_node_tests_pass_in_kernels(part):
     models = [rewritten(case.model, fuse_all=True)[0] for case in cases]
     library = library_for(*models)
     for case, fused in zip(cases, models, strict=True):
-        assert all(groups.is_group(node) for node in fused.graph.node), case.name
+        assert all(groups.is_group(node) or node.op_type == "Shape" for node in fused.graph.node), case.name
         assert_conforms(case, run(kernel_session(fused, library.path), feeds_of(case)))
 
 

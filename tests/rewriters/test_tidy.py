@@ -55,4 +55,4 @@ def test_ir_3_initializers_stay_constants():
     )
     fused = assert_runs_like_original(model, {"x": normal(3)})
     assert ([value.name for value in fused.graph.input], fused.ir_version) == (["x"], 8)
-    assert groups.stored(fused)[1][0].scalars
+    assert groups.stored(fused)[1][0].constants

@@ -1,5 +1,7 @@
 """ONNX's own node tests, for the ops and types that kernels have."""
 
+import copy
+import dataclasses
 import warnings
 from functools import cache
 
@@ -8,7 +10,8 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 from onnxfuse.kernels.dtypes import SUPPORTED
-from onnxfuse.kernels.ops import knows
+from onnxfuse.kernels.ops import knows, lookup
+from onnxfuse.kernels.ops.table import Role
 from onnxfuse.rewriters.graphs import constant
 
 
@@ -17,13 +20,33 @@ def _applies(case):
     ops = [node for node in graph.node if node.op_type != "Constant"]
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
     training = "training" in case.name or case.name == "test_dropout_default_mask_old"
+    # Of all the ways to resize, a kernel only repeats elements.
+    if case.name.startswith("test_resize") and not case.name.startswith("test_resize_upsample_scales_nearest"):
+        return False
     return ops and all(knows(n.domain, n.op_type) for n in ops) and set(types) <= SUPPORTED and not training
+
+
+def _frozen(case):
+    """The case with constants for the inputs that give axes or scales, as every exporter writes them."""
+    model, feeds = copy.deepcopy(case.model), feeds_of(case)
+    opset = next(opset.version for opset in model.opset_import if not opset.domain)
+    fixed = {
+        name
+        for node in model.graph.node
+        for k, name in enumerate(node.input)
+        if name in feeds and lookup(node.domain, node.op_type, opset).role(k) is Role.FIXED
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed))
+    inputs = [value for value in model.graph.input if value.name not in fixed]
+    model.graph.ClearField("input")
+    model.graph.input.extend(inputs)
+    return dataclasses.replace(case, model=model, data_sets=[(list(feeds.values()), case.data_sets[0][1])])
 
 
 @cache
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
-        return [case for case in collect_testcases(None) if _applies(case)]
+        return [_frozen(case) for case in collect_testcases(None) if _applies(case)]
 
 
 def arrays(values):

@@ -59,13 +59,18 @@ def whole(model):
         if on_host.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
             on_host.update(operands(node))
 
+    def figure(size):
+        """A size named N40 is typically 40."""
+        digits = str(size).removeprefix("N")
+        return int(digits) if digits.isdigit() else figures.setdefault(digits, 40 + 16 * len(figures))
+
     def describe(value):
         if (tensor := constant(value)) is not None and (tensor.size == 1 or value in on_host):
             return Constant.of(tensor)
         typed = value if tensor is None else tensor
         if value in on_host:
             return Input.on_host(typed.dtype, typed.shape.numpy())
-        typical = [s if isinstance(s, int) else figures.setdefault(s, 40 + 16 * len(figures)) for s in typed.shape]
+        typical = list(map(figure, typed.shape))
         return Input(typed.dtype, tuple(size == 1 for size in typed.shape), None, tuple(typical))
 
     return extract(nodes, source.graph.outputs, source.opset_imports, describe)

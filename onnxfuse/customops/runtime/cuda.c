@@ -40,7 +40,7 @@ static void launch(of_call *call, const of_loop *loop, int variant, int bits, of
     uint64_t *word = plan.words;
     const int axes = (int)of_most(loop->nest->rank, 2);
     for (int axis = 0; axis < axes; axis++) {
-        const of_axis by = divisor(axis < loop->rank ? of_most(loop->sizes[axis], 1) : 1, bits);
+        const of_axis by = divisor(axis < loop->rank ? loop->sizes[axis] : 1, bits);
         *word++ = by.size, *word++ = by.magic, *word++ = by.shift;
     }
     for (int k = 0; k < loop->operands; k++) *word++ = loop->start[k];
@@ -103,6 +103,8 @@ static int run_reduction(of_call *call, of_loop *loop) {
     int reduced = 0;
     for (int axis = 0; axis < loop->rank; axis++)
         if (loop->reduced >> axis & 1) of_move_axis(loop, axis, reduced++);
+    // An empty row still has a place, for its totals.
+    for (int axis = 0; axis < reduced && !loop->length; axis++) loop->sizes[axis] = 1;
     const int64_t team = power_of_two(of_parts(loop->length, nest->depth), OF_MOST_THREADS / columns);
     const int64_t threads = of_most(OF_THREADS, team * columns), blocks = of_parts(loop->rows, threads / team);
     const int64_t parts = of_most(of_least(loop->length / (team * SHARE), FULL_GPU / (blocks * threads)), 1);

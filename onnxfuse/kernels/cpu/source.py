@@ -48,7 +48,7 @@ def _widest(values: Sequence[Value]) -> int:
 
 def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> list[str]:
     """Its operands are the pass's own: the loads, and then the stores, each in the nest's order."""
-    statements = Statements()
+    statements = Statements(nest.traps)
     loads = [value for value in nest.loads if value in each.loads]
     pointers = [f"in{k}" for k in range(len(loads))] + [f"out{k}" for k in range(len(each.stages))]
 

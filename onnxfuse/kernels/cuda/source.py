@@ -50,7 +50,7 @@ def _lanes(nest: Nest) -> int:
 
 
 def _element(name: str, head: str, nest: Nest) -> list[str]:
-    statements = Statements()
+    statements = Statements(nest.traps)
     names = [_name(nest, number) for number in range(len(nest.operands))]
     for value, variable in zip(nest.loads, names, strict=False):
         statements.bind(value, variable)
@@ -82,7 +82,7 @@ def _row(name: str, head: str, nest: Nest) -> list[str]:
 
 
 def _pass(nest: Nest, each: Pass) -> list[str]:
-    statements = Statements()
+    statements = Statements(nest.traps)
     numbers = {stage: k for k, stage in enumerate(nest.stages, len(nest.loads))}
     before, inside, after = [], [], []
     for number, x in enumerate(nest.loads):

@@ -14,14 +14,17 @@ def decode(stored: Value, dtype: DataType) -> Value:
     if dtype == F16:
         return make("from_half", F32, (stored,))
     if dtype == BF16:
-        return _from_bfloat16(stored)
+        return bitcast(convert(stored, U32) << 16, F32)
     return ~equal(stored, 0) if dtype == BOOL else stored
 
 
 def encode(x: Value, dtype: DataType) -> Value:
     """The bits to store for a value. This is where halves are rounded."""
-    if dtype in HALVES and len(x.args) == 1 and x.args[0].dtype == U16 and x is decode(x.args[0], dtype):
-        return x.args[0]
+    stored = x
+    for _ in range(3 if dtype in HALVES else 0):  # a half that has only been decoded keeps its bits
+        stored = stored.args[0] if stored.args and stored.op != "load" else stored
+        if stored.dtype == U16 and x is decode(stored, dtype):
+            return stored
     if dtype == F16:
         return make("to_half", U16, (x,))
     if dtype == BF16:
@@ -56,11 +59,6 @@ def _truncate(x: Value, to: DataType) -> Value:
         high = x >= limit
         return convert(_truncate(select(high, x - limit, x), I64), U64) ^ select(high, const(1 << 63, U64), 0)
     return convert(convert(select(absolute(x) < limit, x, -limit), through), to)
-
-
-@Routine
-def _from_bfloat16(stored: Value) -> Value:
-    return bitcast(convert(stored, U32) << 16, F32)
 
 
 @Routine
