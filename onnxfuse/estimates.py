@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
-    """For the body's typical sizes: how many loop nests run, and the bytes that they read and write."""
+    """For the body's typical sizes: the loop nests that run, their passes, and the bytes that they move."""
 
     nests: int
+    passes: int
     bytes: float

@@ -94,7 +94,10 @@ class _Launcher:
         arrays = self._bind(inputs)
         architecture = gpu.architecture() if any(map(gpu.holds, arrays.values())) else None
         if self._computed:
-            key = architecture, *((v, a.dtype, a.shape if v in self._on_host else a.ndim) for v, a in arrays.items())
+            key = (
+                architecture,
+                *((v, a.dtype, a.shape if v in self._on_host else a.ndim) for v, a in arrays.items()),
+            )
             plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(arrays, architecture))
             run = plan.library.run_on_gpu if architecture else plan.library.run
             try:

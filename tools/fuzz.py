@@ -35,7 +35,9 @@ def built(kernels, way):
     jobs = build.runtime_jobs(kernels, "", toolchain, bool(cuda)) + build.cuda_jobs(kernels, toolchain, cuda)
     jobs += [] if cuda else build.cpu_jobs(kernels, toolchain)[way :: len(toolchain.isas)]
     others = [isa for number, isa in enumerate(toolchain.isas) if number != way]
-    stubs = toolchain.compile("".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in others))
+    stubs = toolchain.compile(
+        "".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in others)
+    )
     return Library(toolchain.link([*build.run_jobs(jobs), stubs]), toolchain.suffix)
 
 
@@ -61,11 +63,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("first", type=int, nargs="?", default=0)
-    parser.add_argument("--cuda", action="store_true", help="run the CUDA kernels, on the stand-in if there is no GPU")
+    parser.add_argument(
+        "--cuda", action="store_true", help="run the CUDA kernels, on the stand-in if there is no GPU"
+    )
     arguments = parser.parse_args()
     if arguments.cuda and not gpu.is_usable():
         standin.install()
-    ways = itertools.cycle([nvrtc.Target(gpu.architecture())] if arguments.cuda else range(library_of([]).best_isa + 1))
+    ways = itertools.cycle(
+        [nvrtc.Target(gpu.architecture())] if arguments.cuda else range(library_of([]).best_isa + 1)
+    )
     failed = refused = uncompared = 0
     seeds = range(arguments.first, arguments.first + arguments.count)
     for start in range(0, len(seeds), BATCH):

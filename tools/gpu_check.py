@@ -19,8 +19,9 @@ import onnxruntime
 import onnxfuse
 from onnxfuse.checking.check import check, runners
 from onnxfuse.customops import gpu, nvrtc
-from tests.support import conformance
+from tests.support import conformance, layouts
 from tests.support.cuda import provider, standin
+from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of, normal, parse, rewritten
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tests.support.running import library_for, library_of, run
@@ -32,7 +33,9 @@ def target():
 
 
 def node_tests(rehearsal):
-    cases = conformance.node_cases()[:: 40 if rehearsal else 1]
+    cases = [case for case in conformance.node_cases() if "_expanded" not in case.name][
+        :: 60 if rehearsal else 1
+    ]
     models = [rewritten(case.model, fuse_all=True)[0] for case in cases]
     library = library_for(*models, cuda=target())
     for case, fused in zip(cases, models, strict=True):
@@ -44,17 +47,33 @@ def node_tests(rehearsal):
 
 def random_graphs(rehearsal):
     models = [model for dtype in ([] if rehearsal else TYPES) for model in each_op_of(dtype)]
-    kernels = [kernel_of(model) for model in [*models, *map(random_graph, range(4 if rehearsal else 120))]]
+    models += [graph(seed) for graph in (random_graph, mixed_graph) for seed in range(2 if rehearsal else 80)]
+    kernels = list(map(kernel_of, models))
     library = library_of(kernels, target())
     compared = sum(check(kernel, runners(library, kernel, on_gpu=True)[-1:]) for kernel in kernels)
     return f"{len(kernels)} kernels, {compared:,} elements compared"
+
+
+def every_layout(rehearsal):
+    kernels = {name: layouts.kernel_for(name) for name in list(layouts.CASES)[-2 * rehearsal :]}
+    library = library_of(kernels.values(), target())
+    for name, kernel in kernels.items():
+        layouts.assert_right_at_every_shape(name, kernel, runners(library, kernel, on_gpu=True)[-1:])
+    return f"{len(kernels)} kernels"
 
 
 def sanitizer(rehearsal):
     program = shutil.which("compute-sanitizer")
     if not (program or rehearsal):
         return "skipped: compute-sanitizer is not on the PATH"
-    command = [sys.executable, "-m", "tools.gpu_check", "random_graphs", *["--rehearse"] * rehearsal]
+    command = [
+        sys.executable,
+        "-m",
+        "tools.gpu_check",
+        "random_graphs",
+        "every_layout",
+        *["--rehearse"] * rehearsal,
+    ]
     # Without CuPy's pool, each tensor is an allocation whose bounds the sanitizer knows.
     for tool in ["memcheck"] if rehearsal else ["memcheck", "racecheck"]:
         launcher = [] if rehearsal else [program, "--tool", tool, "--error-exitcode", "1"]
@@ -95,7 +114,15 @@ def large_indices(rehearsal):
 
 PARTS = {
     part.__name__: part
-    for part in (node_tests, random_graphs, ptx_and_graph_capture, large_indices, sanitizer, gpu_table.table)
+    for part in (
+        node_tests,
+        random_graphs,
+        every_layout,
+        ptx_and_graph_capture,
+        large_indices,
+        sanitizer,
+        gpu_table.table,
+    )
 }
 
 

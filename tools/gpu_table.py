@@ -67,7 +67,7 @@ def assert_same_answers(found, half):
 
 
 def table(rehearsal):
-    chosen = [w for w in workloads() if (w.name == "mish" if rehearsal else w.kind == "pointwise")]
+    chosen = [w for w in workloads() if w.name == "add_rmsnorm" or not rehearsal]
     variants = [("small", False)] if rehearsal else [("full", False), ("full", True), ("large", False)]
     print(f"\n| subgraph | size, type | {', us | '.join(COLUMNS)}, us | of copy |\n{'| --- ' * 9}|")
     start, gains = time.monotonic(), []

@@ -36,6 +36,16 @@ def from_wheel(requirement, member):
     return folder / member
 
 
+def exported(repository):
+    path = (
+        platformdirs.user_cache_path("onnxfuse-tools", ensure_exists=True)
+        / f"{repository.split('/')[1]}.onnx"
+    )
+    if not path.exists():
+        subprocess.run([sys.executable, "-m", "tools.export", repository, path], check=True)
+    return path
+
+
 def floats(*shape):
     return RNG.standard_normal(shape, np.float32)
 
@@ -64,6 +74,10 @@ MODELS = {
     ),
     "minilm": (hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences()),
     "minilm-int8": (hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences()),
+    "smollm2": (
+        lambda: exported("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        {"input_ids": RNG.integers(1000, 20000, (1, 128)), "attention_mask": np.ones((1, 128), np.int64)},
+    ),
     "piper": (
         hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         # Without noise, the two models can be compared.

@@ -24,7 +24,11 @@ class Workload:
         """Besides SIZES there is "full": the large size, with its first free dimension grown to fill a GPU."""
         dims = dict(self.sizes["large" if size == "full" else size])
         if size == "full":
-            dims[next(iter(dims))] *= 16
+            first = next(iter(dims))
+            is_square = [dim.dim_param for dim in self.model.graph.input[0].type.tensor_type.shape.dim].count(
+                first
+            ) > 1
+            dims[first] *= 4 if is_square else 16
         rng = np.random.default_rng(0)
         feeds = {}
         for value in self.model.graph.input:

@@ -17,6 +17,14 @@ def expected(body: Body, inputs: Sequence[Array]) -> list[Bounded]:
         values = [Bounded.exactly(array) for array in [*inputs, *(x.numpy() for x in body.constants)]]
         for step in body.steps:
             operands = [None if number is None else values[number] for number in step.operands]
-            rule = moves.moved if step.op_type in moves.OPS else totals.reduced if step.op_type in totals.OPS else elementwise
-            values += [x for x, number in zip(rule(step, operands), step.results, strict=False) if number is not None]
+            rule = (
+                moves.moved
+                if step.op_type in moves.OPS
+                else totals.reduced
+                if step.op_type in totals.OPS
+                else elementwise
+            )
+            values += [
+                x for x, number in zip(rule(step, operands), step.results, strict=False) if number is not None
+            ]
         return [rounded(values[number]) for number in body.outputs]

@@ -13,13 +13,26 @@ from onnxfuse.checking.bounds import Bounded, InvalidInputs
 from onnxfuse.checking.reference import by_reference
 from onnxfuse.format.body import Array, Step
 
-OPS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Concat", "Expand", "Tile"}
+OPS = {
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Slice",
+    "Split",
+    "Concat",
+    "Expand",
+    "Tile",
+}
 OPS |= {"Pad", "Trilu", "DepthToSpace", "SpaceToDepth", "Resize", "Upsample", "Gather", "GatherElements"}
 OPS |= {"Range", "ConstantOfShape", "Shape", "Size"}
 
 
 def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
-    sizes = [x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(shape.ravel().tolist())]
+    sizes = [
+        x.shape[k] if size == 0 and not allowzero else size for k, size in enumerate(shape.ravel().tolist())
+    ]
     if 0 in sizes and -1 in sizes:
         whole = math.prod(filter(None, x.shape)) * allowzero
         sizes[sizes.index(-1)] = whole // -math.prod(filter(None, sizes))
@@ -42,7 +55,9 @@ def _concat(*parts: Array, axis: int) -> Array:
     return np.concatenate([part for part in parts if part.shape[axis]] or parts[-1:], axis)
 
 
-def _pad(x: Array, pads: Any, constant: Any = None, axes: Any = None, mode: Any = "constant", value: Any = 0) -> Any:
+def _pad(
+    x: Array, pads: Any, constant: Any = None, axes: Any = None, mode: Any = "constant", value: Any = 0
+) -> Any:
     widths = np.zeros((x.ndim, 2), int)
     widths[np.arange(x.ndim) if axes is None else np.ravel(axes)] = np.reshape(pads, (2, -1)).T
     cuts, added = np.maximum(-widths, 0).tolist(), np.maximum(widths, 0)
@@ -55,7 +70,9 @@ def _pad(x: Array, pads: Any, constant: Any = None, axes: Any = None, mode: Any 
         return np.zeros(shape, x.dtype) if x.ndim else x
     if mode != "constant":
         return np.pad(cut(x), added, mode)
-    padded = np.full(np.add(x.shape, added.sum(1)), value if constant is None else constant.reshape(()), x.dtype)
+    padded = np.full(
+        np.add(x.shape, added.sum(1)), value if constant is None else constant.reshape(()), x.dtype
+    )
     padded[tuple(slice(a, a + size) for a, size in zip(added[:, 0], x.shape, strict=True))] = x
     return cut(padded)
 
@@ -82,7 +99,9 @@ def _range(start: Any, limit: Any, delta: Any, **_: Any) -> Any:
     start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
     if start.dtype.kind == "i":
         return np.array(range(start, limit, delta), start.dtype)
-    return start + np.arange(max(math.ceil(float(limit - start) / float(delta)), 0), dtype=start.dtype) * delta
+    return (
+        start + np.arange(max(math.ceil(float(limit - start) / float(delta)), 0), dtype=start.dtype) * delta
+    )
 
 
 def _blocks(x: Array, blocksize: int, mode: str = "DCR") -> Array:
@@ -131,6 +150,8 @@ def moved(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
     errors = [np.zeros(result.shape) for result in results]
     if any(x and x.error.any() for x in operands):
         unfilled = replace(step, attributes=tuple(pair for pair in step.attributes if pair[0] != "value"))
-        errors = _run(unfilled, [x and (np.asarray(x.error) if k in data else x.value) for k, x in enumerate(operands)])
+        errors = _run(
+            unfilled, [x and (np.asarray(x.error) if k in data else x.value) for k, x in enumerate(operands)]
+        )
     dtype = next(x.dtype for x in operands if x)
     return [Bounded(value, error, dtype) for value, error in zip(results, errors, strict=True)]

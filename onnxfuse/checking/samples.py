@@ -27,7 +27,11 @@ def examples(kernel: Kernel, rng: np.random.Generator) -> Iterator[Example]:
     """Sizes that fit together. They come from the kernel's own example, one change at a time."""
     sampler = _Sampler(kernel)
     mixed = sampler.laid_out(_MIXED)
-    found = [*map(sampler.laid_out, _LAYOUTS), sampler.shrunk(), *(sampler.surprising(mixed, rng) for _ in range(2))]
+    found = [
+        *map(sampler.laid_out, _LAYOUTS),
+        sampler.shrunk(),
+        *(sampler.surprising(mixed, rng) for _ in range(2)),
+    ]
     distinct = {tuple(example.figures.values()): example for example in found}
     return (x for x in distinct.values() if sampler.is_valid(x) and sampler.elements(x) <= _MOST)
 
@@ -36,11 +40,18 @@ class _Sampler:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._start = kernel, kernel.example
         fixed = fixed_sizes(kernel.body)
-        self._depths = {size: len(x.shape) - k for x in kernel.inputs for k, size in enumerate(x.shape) if size not in fixed}
+        self._depths = {
+            size: len(x.shape) - k
+            for x in kernel.inputs
+            for k, size in enumerate(x.shape)
+            if size not in fixed
+        }
         self._units = [size for size in self._depths if self._start[size] == 1]
         self._frozen = {*fixed, *self._units}
         # Sizes that are equal change together, the innermost first.
-        by_depth = sorted(self._depths.keys() - self._frozen, key=lambda size: (self._depths[size], size.attr))
+        by_depth = sorted(
+            self._depths.keys() - self._frozen, key=lambda size: (self._depths[size], size.attr)
+        )
         self._classes = [
             [v for v, other in self._start.figures.items() if other == figure and v not in self._frozen]
             for figure in dict.fromkeys(self._start.of(by_depth))
@@ -76,7 +87,9 @@ class _Sampler:
         for size in (size for size in self._depths if rng.random() < 0.4):
             others = rng.permutation(sorted(set(example.of(self._depths)) - {1} or {2})).tolist()
             tried = (example.with_([size], figure) for figure in (others if example[size] == 1 else [1]))
-            example = next((x for x in tried if self.is_valid(x) and self.elements(x) <= 2 * _ENOUGH), example)
+            example = next(
+                (x for x in tried if self.is_valid(x) and self.elements(x) <= 2 * _ENOUGH), example
+            )
         return example
 
 

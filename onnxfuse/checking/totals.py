@@ -31,8 +31,9 @@ def _changed(x: Bounded, change: Callable[[Array], Array]) -> Bounded:
 def _as(x: Bounded, dtype: Any) -> Bounded:
     """Without the rounding of a half."""
     wide = Bounded.exactly(np.zeros((), dtype)).value
-    converted = _node("CastLike", replace(x, dtype=x.value.dtype), Bounded.exactly(wide))
-    return replace(converted, dtype=np.dtype(dtype))
+    if wide.dtype != x.value.dtype:
+        x = _node("CastLike", replace(x, dtype=x.value.dtype), Bounded.exactly(wide))
+    return replace(x, dtype=np.dtype(dtype))
 
 
 def _wide(x: Bounded) -> Bounded:
@@ -84,8 +85,16 @@ def _product(x: Bounded, axes: Axes) -> Bounded:
 
 def _extreme(x: Bounded, axes: Axes, largest: bool = True) -> Bounded:
     kind = x.value.dtype.kind
-    limits = (-np.inf, np.inf) if kind == "f" else (0, 1) if kind == "b" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    value = np.asarray((np.max if largest else np.min)(x.value, axes, keepdims=True, initial=limits[not largest]))
+    limits = (
+        (-np.inf, np.inf)
+        if kind == "f"
+        else (0, 1)
+        if kind == "b"
+        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
+    value = np.asarray(
+        (np.max if largest else np.min)(x.value, axes, keepdims=True, initial=limits[not largest])
+    )
     error = np.max(x.error, axes, keepdims=True, initial=0)
     # Nothing says which of two zeros it gives.
     return Bounded(value, error + (value == 0) * ulp(value) if kind == "f" else error, x.dtype)
@@ -98,7 +107,9 @@ def _squares(x: Bounded, axes: Axes) -> Bounded:
 def _log_sum_exp(x: Bounded, axes: Axes) -> Bounded:
     x = _real(x)
     peak = np.asarray(np.fmax.reduce(x.value, axes, keepdims=True, initial=-np.inf))
-    shift = Bounded(np.where(np.isfinite(peak), peak, 0), np.max(x.error, axes, keepdims=True, initial=0), x.dtype)
+    shift = Bounded(
+        np.where(np.isfinite(peak), peak, 0), np.max(x.error, axes, keepdims=True, initial=0), x.dtype
+    )
     return _node("Add", _node("Log", _sum(_node("Exp", _node("Sub", x, shift)), axes)), shift)
 
 
@@ -116,9 +127,13 @@ _REDUCERS: dict[str, Callable[[Bounded, Axes], Bounded]] = {
 }
 
 
-def _reduce(name: str, x: Bounded, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0) -> Bounded:
+def _reduce(
+    name: str, x: Bounded, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Bounded:
     named = np.ravel(axes.value if isinstance(axes, Bounded) else axes).tolist()
-    chosen = tuple({axis % x.value.ndim for axis in named} or (() if noop_with_empty_axes else range(x.value.ndim)))
+    chosen = tuple(
+        {axis % x.value.ndim for axis in named} or (() if noop_with_empty_axes else range(x.value.ndim))
+    )
     result = _as(_REDUCERS[name](x, chosen), x.dtype)
     return result if keepdims else _changed(result, lambda array: array.squeeze(chosen))
 
@@ -134,7 +149,9 @@ def _softmax(version: int, is_log: bool, x: Bounded, axis: int) -> Bounded:
     return _node("Sub", shifted, _node("Log", total)) if is_log else loosened(_node("Div", weights, total), 3)
 
 
-def _norm(x: Bounded, axes: Axes, epsilon: float, scale: Bounded, bias: Bounded | None, centred: bool) -> list[Bounded]:
+def _norm(
+    x: Bounded, axes: Axes, epsilon: float, scale: Bounded, bias: Bounded | None, centred: bool
+) -> list[Bounded]:
     """With the mean and the inverse deviation."""
     mean = _mean(x, axes)
     x = _node("Sub", x, mean) if centred else x
@@ -147,14 +164,22 @@ def _norm(x: Bounded, axes: Axes, epsilon: float, scale: Bounded, bias: Bounded 
 
 
 def _layer(
-    centred: bool, x: Bounded, scale: Bounded, bias: Any = None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    centred: bool,
+    x: Bounded,
+    scale: Bounded,
+    bias: Any = None,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> list[Bounded]:
     y, *statistics = _norm(x, _from(x, axis), epsilon, scale, bias, centred)
     stashed = [_as(statistic, np.float32 if stash_type == 1 else np.float64) for statistic in statistics]
     return [y, *stashed] if centred else [_as(y, scale.dtype), stashed[1]]
 
 
-def _skip(x: Bounded, skip: Bounded, gamma: Bounded, beta: Any = None, bias: Any = None, epsilon: float = 1e-12) -> Any:
+def _skip(
+    x: Bounded, skip: Bounded, gamma: Bounded, beta: Any = None, bias: Any = None, epsilon: float = 1e-12
+) -> Any:
     summed = _node("Sum", *filter(None, [x, skip, bias]))
     return [*_layer(True, summed, gamma, beta, epsilon=epsilon), summed]
 
@@ -166,21 +191,29 @@ def _skip_rms(x: Bounded, skip: Bounded, gamma: Bounded, bias: Any = None, epsil
 
 
 def _instance(x: Bounded, scale: Bounded, bias: Bounded, epsilon: float) -> Bounded:
-    lined_up = (_changed(p, lambda a: a.reshape(a.shape + (1,) * (x.value.ndim - 1 - a.ndim))) for p in (scale, bias))
+    lined_up = (
+        _changed(p, lambda a: a.reshape(a.shape + (1,) * (x.value.ndim - 1 - a.ndim))) for p in (scale, bias)
+    )
     return _norm(x, _from(x, 2), epsilon, next(lined_up), next(lined_up), True)[0]
 
 
-def _group(version: int, x: Bounded, scale: Bounded, bias: Bounded, num_groups: int, epsilon: float, **_: int) -> Bounded:
+def _group(
+    version: int, x: Bounded, scale: Bounded, bias: Bounded, num_groups: int, epsilon: float, **_: int
+) -> Bounded:
     batch, channels, *rest = x.value.shape
     split = num_groups, channels // num_groups
-    scale, bias = (_changed(p, lambda a: a.reshape(split if version >= 21 else num_groups)) for p in (scale, bias))
+    scale, bias = (
+        _changed(p, lambda a: a.reshape(split if version >= 21 else num_groups)) for p in (scale, bias)
+    )
     y = _instance(_changed(x, lambda array: array.reshape(batch, *split, *rest)), scale, bias, epsilon)
     return _changed(y, lambda array: array.reshape(x.value.shape))
 
 
 def _lp_norm(x: Bounded, axis: int, p: int) -> Bounded:
     norm = _REDUCERS[f"L{p}"](x, (axis,))
-    return _node("Where", _node("Equal", norm, _like(0, x)), replace(_like(0, x), dtype=x.dtype), _node("Div", x, norm))
+    return _node(
+        "Where", _node("Equal", norm, _like(0, x)), replace(_like(0, x), dtype=x.dtype), _node("Div", x, norm)
+    )
 
 
 def _lp_pool(x: Bounded, p: int = 2) -> Bounded:

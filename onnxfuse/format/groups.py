@@ -36,7 +36,9 @@ def call(group: Extract, outputs: int, domain: str, name: str) -> ir.Node:
     """The node that stands for a group. Its node names are quoted, one to a line, for run-time errors."""
     attributes = [
         ir.AttrString(SIGNATURE, " ".join(map(str, group.body.inputs))),
-        ir.AttrString(EXAMPLE, json.dumps([kind.typical for kind in group.body.inputs], separators=(",", ":"))),
+        ir.AttrString(
+            EXAMPLE, json.dumps([kind.typical for kind in group.body.inputs], separators=(",", ":"))
+        ),
         ir.AttrString(NODE_NAMES, "\n".join(json.dumps(label(node)) for node in group.nodes)),
     ]
     return ir.Node(domain, group.body.name, group.inputs, attributes, num_outputs=outputs, name=name)
@@ -63,7 +65,9 @@ def function(body: Body, domain: str, opsets: Mapping[str, int]) -> ir.Function:
         add(ir.node("Constant", [], {"value": constant.tensor()}), [len(values)])
     for step in body.steps:
         operands = [None if number is None else values[number] for number in step.operands]
-        node = ir.Node(step.domain, step.op_type, operands, as_attributes(step), num_outputs=len(step.results))
+        node = ir.Node(
+            step.domain, step.op_type, operands, as_attributes(step), num_outputs=len(step.results)
+        )
         add(node, step.results)
 
     graph = ir.Graph(

@@ -16,6 +16,9 @@ from onnxfuse.kernels.schedule import schedule
 
 __all__ = ["estimate", "is_arithmetic_on_sizes", "is_vectorised", "knows", "reads_on_host"]
 
+# In rows shorter than this, a Gather fetches element by element, and each costs as much as this many bytes.
+SHORT_ROW, SCATTERED = 32, 64
+
 
 def reads_on_host(domain: str, op_type: str, version: int, position: int) -> bool:
     return lookup(domain, op_type, version).role(position) in (Role.HOST, Role.FIXED)
@@ -48,5 +51,7 @@ def _estimate(body: Body, device: Device, inputs: object) -> Estimate:
             if x.attr and x.attr not in kernel.private and x not in nest.links:
                 walked = zip(nest.sizes, nest.strides[x], strict=True)
                 moved += width(x.dtype) * math.prod(size for size, stride in walked if stride)
-        moved += sum(width(x.dtype) * math.prod(nest.sizes) for x in nest.values if x.op == "fetch")
-    return Estimate(len(nests), abs(moved))
+        is_short = any(nest.sizes[axis] < SHORT_ROW for axis in nest.long_axes[-1:])
+        fetched = [SCATTERED if is_short else width(x.dtype) for x in nest.values if x.op == "fetch"]
+        moved += sum(fetched) * math.prod(nest.sizes)
+    return Estimate(len(nests), sum(len(nest.passes) for nest in nests), abs(moved))

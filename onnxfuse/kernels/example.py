@@ -101,7 +101,9 @@ def variables(body: Body, number: int) -> list[Value]:
 
 def fixed_sizes(body: Body) -> dict[Value, int]:
     shapes = enumerate(kind.fixed or () for kind in body.inputs)
-    return {make("size", I64, (), (number, k)): size for number, shape in shapes for k, size in enumerate(shape)}
+    return {
+        make("size", I64, (), (number, k)): size for number, shape in shapes for k, size in enumerate(shape)
+    }
 
 
 def typical(body: Body, checks: Sequence[Check]) -> Example:
@@ -147,5 +149,7 @@ def _evaluate(value: Value, args: Sequence[Any]) -> Any:
     if value.op in _QUICK and value.dtype in (I64, BOOL):
         return (_QUICK[value.op](*args) + 2**63) % 2**64 - 2**63
     with np.errstate(all="ignore"):
-        typed = [np.asarray(number).astype(arg.dtype.numpy()) for number, arg in zip(args, value.args, strict=True)]
+        typed = [
+            np.asarray(number).astype(arg.dtype.numpy()) for number, arg in zip(args, value.args, strict=True)
+        ]
     return PRIMITIVES[value.op].evaluate(typed, value.dtype, value.attr).item()

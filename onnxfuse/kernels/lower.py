@@ -53,7 +53,9 @@ def lower(body: Body) -> Lowered:
         results = _apply(step, [None if operand is None else values[operand] for operand in step.operands])
         if len(results) < len(step.results):
             raise Unsupported("it has outputs that are only defined in training")
-        values += [tensor for tensor, number in zip(results, step.results, strict=False) if number is not None]
+        values += [
+            tensor for tensor, number in zip(results, step.results, strict=False) if number is not None
+        ]
     return Lowered(inputs, tuple(graph.tensors), tuple(values[k] for k in body.outputs), tuple(graph.checks))
 
 
@@ -67,9 +69,15 @@ def _input(graph: Graph, body: Body, number: int, buffer: Buffer) -> Tensor:
         return graph.add("input", buffer.dtype, buffer.shape, attr=buffer)
     graph.step = first_reader(body, number)
     for size, wanted in zip(buffer.shape, fixed, strict=True):
-        graph.require(equal(size, wanted), "an input has size {}, but the model implies {}", size, whole(wanted))
-    stored = [make("item", in_memory(buffer.dtype), (), (number, k)) for k in range(np.prod(fixed, dtype=int))]
-    return graph.known(np.reshape(np.array([decode(v, buffer.dtype) for v in stored], object), fixed), buffer.dtype)
+        graph.require(
+            equal(size, wanted), "an input has size {}, but the model implies {}", size, whole(wanted)
+        )
+    stored = [
+        make("item", in_memory(buffer.dtype), (), (number, k)) for k in range(np.prod(fixed, dtype=int))
+    ]
+    return graph.known(
+        np.reshape(np.array([decode(v, buffer.dtype) for v in stored], object), fixed), buffer.dtype
+    )
 
 
 def _apply(step: Step, operands: Sequence[Tensor | None]) -> list[Tensor]:

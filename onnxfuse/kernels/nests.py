@@ -105,7 +105,9 @@ class Nest:
 
     def steady(self, axes: Sequence[int]) -> frozenset[Value]:
         """The loads that are expected not to change along these axes."""
-        return frozenset(x for x in self.loads if len(x.args) == 1 or (axes and not any(self.strides[x][k] for k in axes)))
+        return frozenset(
+            x for x in self.loads if len(x.args) == 1 or (axes and not any(self.strides[x][k] for k in axes))
+        )
 
     def uniform(self, each: Pass) -> frozenset[Value]:
         """The loads that a CPU makes once for each row."""
@@ -113,7 +115,9 @@ class Nest:
 
     def is_dense(self, operand: Value) -> bool:
         expected = (math.prod(self.sizes[k + 1 :]) for k in self.long_axes)
-        return bool(operand.attr) and all(self.strides[operand][k] == s for k, s in zip(self.long_axes, expected, strict=True))
+        return bool(operand.attr) and all(
+            self.strides[operand][k] == s for k, s in zip(self.long_axes, expected, strict=True)
+        )
 
     def is_across(self, operand: Value) -> bool:
         """Whether it is expected to be contiguous along another axis than the innermost."""
@@ -139,7 +143,10 @@ def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nes
         written[stage.target.attr] = max(place, written.get(stage.target.attr, 0))
     finished = [draft.finish() for draft in drafts]
     for nest in finished:
-        if len(nest.operands) > min(MAX_OPERANDS, MAX_STRIDES // (nest.rank + 1)) or len(nest.traps) > MAX_TRAPS:
+        if (
+            len(nest.operands) > min(MAX_OPERANDS, MAX_STRIDES // (nest.rank + 1))
+            or len(nest.traps) > MAX_TRAPS
+        ):
             raise Unsupported("its kernel would be too large")
     return finished
 
@@ -163,13 +170,17 @@ class _Draft:
 
     def take(self, stage: Stage) -> bool:
         operands = len(stage.loads) + sum(len(member.stage.loads) + 1 for member in self.members) + 1
-        if len(self.members) == MAX_STORES or operands > min(MAX_OPERANDS, MAX_STRIDES // (len(self.shape) + 3)):
+        if len(self.members) == MAX_STORES or operands > min(
+            MAX_OPERANDS, MAX_STRIDES // (len(self.shape) + 3)
+        ):
             return False
         if not self.example.count(stage.shape) or not self.example.count(self.shape):
             return False
         sources = [member for member in self.members if member.stage.target.attr in stage.reads]
         for once in [False, True] if self.reduced and sources and not stage.fold else [False]:
-            fitting = (axes for axes in self._alignments(stage, once) if self._fits(stage, axes, sources, once))
+            fitting = (
+                axes for axes in self._alignments(stage, once) if self._fits(stage, axes, sources, once)
+            )
             scored = [(self._shared(stage, axes), axes) for axes in fitting]
             shared, axes = max(scored, key=lambda pair: pair[0], default=(0, []))
             long = [axis for axis, size in zip(axes, stage.shape, strict=False) if self.example[size] != 1]
@@ -211,7 +222,9 @@ class _Draft:
         chosen.update(zip([k for k in units if k not in chosen], range(len(mine), MAX_RANK), strict=False))
         long = [k for figure in figures for k, size in enumerate(theirs) if size == figure]
         orders = (
-            itertools.islice(itertools.permutations(k for k, size in enumerate(mine) if size == figure), MAX_ALIGNMENTS)
+            itertools.islice(
+                itertools.permutations(k for k, size in enumerate(mine) if size == figure), MAX_ALIGNMENTS
+            )
             for figure in figures
         )
         for parts in itertools.islice(itertools.product(*orders), MAX_ALIGNMENTS):
@@ -220,7 +233,9 @@ class _Draft:
 
     def _walk(self, access: Value, stage: Stage, axes: Sequence[int]) -> dict[int, int]:
         """The strides that an access is expected to move by, by the nest's axis."""
-        moves = zip(axes, self.example.of(strides_of(access, len(axes))), self.example.of(stage.shape), strict=True)
+        moves = zip(
+            axes, self.example.of(strides_of(access, len(axes))), self.example.of(stage.shape), strict=True
+        )
         return {axis: stride for axis, stride, size in moves if stride and size != 1}
 
     def _fits(self, stage: Stage, axes: Sequence[int], sources: Sequence[_Member], once: bool) -> bool:
@@ -233,16 +248,24 @@ class _Draft:
             # A CUDA thread holds the totals of its row, but not what other threads have stored.
             if self.writers[target.attr] > 1 or (self.device is Device.CUDA and not source.stage.fold):
                 return False
-            if any(x.op != "load" or self.example[x.args[0]] for x in reads) or (once and not (source.once or source.stage.fold)):
+            if any(x.op != "load" or self.example[x.args[0]] for x in reads) or (
+                once and not (source.once or source.stage.fold)
+            ):
                 return False
-            if any(self._walk(x, stage, axes) != self._walk(target, source.stage, source.axes) for x in reads):
+            if any(
+                self._walk(x, stage, axes) != self._walk(target, source.stage, source.axes) for x in reads
+            ):
                 return False
         return True
 
     def _shared(self, stage: Stage, axes: Sequence[int]) -> int:
         def touched(member: _Member) -> set[object]:
             accesses = [*member.stage.loads, member.stage.target]
-            return {(x.attr, frozenset(self._walk(x, member.stage, member.axes).items())) for x in accesses if x.attr}
+            return {
+                (x.attr, frozenset(self._walk(x, member.stage, member.axes).items()))
+                for x in accesses
+                if x.attr
+            }
 
         return len(touched(_Member(stage, axes, False, 0)) & set().union(*map(touched, self.members)))
 
@@ -252,11 +275,18 @@ class _Draft:
         long = [axis for axis, size in enumerate(sizes) if size != 1]
         # A store counts for more than a load. A CUDA kernel can transpose only what it loads.
         of_load = 0 if self.device is Device.CUDA and self.reduced is None else 2
+        # What a later pass reads back is mostly private, and lies as the loops run.
+        read_back = {m.stage.target.attr for m in self.members} & set().union(
+            *(m.stage.reads for m in self.members)
+        )
         votes: Counter[tuple[int, ...]] = Counter()
         for member in self.members:
-            for access, weight in [(member.stage.target, 3), *((x, of_load) for x in member.stage.loads if x.attr)]:
+            for access, weight in [
+                (member.stage.target, 3),
+                *((x, of_load) for x in member.stage.loads if x.attr),
+            ]:
                 walk = self._walk(access, member.stage, member.axes)
-                if len(walk) == len(long):
+                if len(walk) == len(long) and access.attr not in read_back:
                     by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
                     votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
         ordered = iter(votes.most_common(1)[0][0] if votes else long)
@@ -282,5 +312,9 @@ class _Draft:
 
 def _lined_up(stage: Stage, axes: Sequence[int], rank: int) -> Stage:
     shape = tuple(stage.shape[axes.index(k)] if k in axes else ONE for k in range(rank))
-    target, value = (viewed(Piece(x), list(map(Walk, axes)), shape).element for x in (stage.target, stage.value))
-    return replace(stage, shape=shape, target=target, value=value, reduced=tuple(axes[k] for k in stage.reduced))
+    target, value = (
+        viewed(Piece(x), list(map(Walk, axes)), shape).element for x in (stage.target, stage.value)
+    )
+    return replace(
+        stage, shape=shape, target=target, value=value, reduced=tuple(axes[k] for k in stage.reduced)
+    )

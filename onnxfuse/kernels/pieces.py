@@ -54,7 +54,9 @@ def combined(compute: Callable[..., Value], operands: Sequence[Sequence[Piece]])
     for parts in itertools.product(*operands):
         cuts: dict[int, tuple[Value, Value]] = {}
         for axis, (start, end) in (cut for part in parts for cut in part.cuts.items()):
-            cuts[axis] = (most(start, cuts[axis][0]), least(end, cuts[axis][1])) if axis in cuts else (start, end)
+            cuts[axis] = (
+                (most(start, cuts[axis][0]), least(end, cuts[axis][1])) if axis in cuts else (start, end)
+            )
         if not any(start is end for start, end in cuts.values()):
             pieces.append(Piece(compute(*(part.element for part in parts)), cuts))
     return pieces
@@ -95,7 +97,9 @@ def placed(piece: Piece, axis: int, start: Value, length: Value, shape: Shape) -
     """A piece of a part of a join, as a piece of the whole."""
     back = tuple(minus(ZERO, start) if k == axis else ZERO for k in range(len(shape)))
     first, end = piece.cuts.get(axis - len(shape), (ZERO, length))
-    cut = _open_ended(plus(first, start), plus(end if end is length else least(end, length), start), shape[axis])
+    cut = _open_ended(
+        plus(first, start), plus(end if end is length else least(end, length), start), shape[axis]
+    )
     return Piece(piece.reloaded(lambda x: shifted(x, back)), {**piece.cuts, axis - len(shape): cut})
 
 

@@ -46,7 +46,9 @@ def _pass(kernel: Kernel, nest: Nest, each: Pass) -> list[str]:
         return f"{names[value]}: {SHORT_NAMES[value.dtype]} = {expression}"
 
     inner = [] if each.once else sorted(nest.reduced) or nest.long_axes[-1:]
-    before, inside = ([define(v) for v in values if v.op != "const"] for values in each.places(nest.steady(inner)))
+    before, inside = (
+        [define(v) for v in values if v.op != "const"] for values in each.places(nest.steady(inner))
+    )
     for stage in each.stages:
         operator = f"{stage.fold.name.lower()}=" if stage.fold else "="
         inside.append(f"{place(stage.target)} {operator} {name(stage.value)}")

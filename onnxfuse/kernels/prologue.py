@@ -86,7 +86,11 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
             **common(x),
             "is_index": int(x.attr is None),
             "across": int(on_cuda and x in layout.across(nest)),
-            "uniform": 1 if x in uniform else 0 if on_cuda else hex(sum(1 << k for k, p in enumerate(nest.passes) if x in nest.uniform(p))),
+            "uniform": 1
+            if x in uniform
+            else 0
+            if on_cuda
+            else hex(sum(1 << k for k, p in enumerate(nest.passes) if x in nest.uniform(p))),
             "feeds": stores(x in stage.loads for stage in nest.stages),
             "source": len(nest.loads) + nest.stages.index(nest.links[x]) if x in nest.links else -1,
         }
@@ -104,12 +108,18 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
         for k, stage in enumerate(nest.stages)
     ]
     passes = [
-        {"stores": stores(stage in each.stages for stage in nest.stages), "once": int(each.once), "work": nest.work(each)}
+        {
+            "stores": stores(stage in each.stages for stage in nest.stages),
+            "once": int(each.once),
+            "work": nest.work(each),
+        }
         for each in nest.passes
     ]
     errors = ", ".join(f"{{{trap.attr[0]}, {quoted(trap.attr[1])}}}" for trap in nest.traps)
     facts = {
-        "first": layout.first_entry(kernel, number) if on_cuda else 2 * sum(len(n.passes) for n in kernel.nests[:number]),
+        "first": layout.first_entry(kernel, number)
+        if on_cuda
+        else 2 * sum(len(n.passes) for n in kernel.nests[:number]),
         "rank": nest.rank,
         "loads": len(nest.loads),
         "stores": len(nest.stages),

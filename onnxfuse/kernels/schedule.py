@@ -34,7 +34,9 @@ def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
     lowered = lower(body)
     example = typical(body, lowered.checks)
     outputs = tuple(Buffer(f"y{k}", tensor.dtype, tensor.shape) for k, tensor in enumerate(lowered.outputs))
-    listed = stages(place(lowered, example, device), list(zip(lowered.outputs, outputs, strict=True)), example)
+    listed = stages(
+        place(lowered, example, device), list(zip(lowered.outputs, outputs, strict=True)), example
+    )
     # A tensor may have been stored for a reader that then did without it.
     needed = set(outputs)
     for stage in reversed(listed):
@@ -48,6 +50,10 @@ def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
         for stage in nest.links.values()
         if stage.target.attr in scratch
         and not (stage.fold or stage.target.attr.alias)
-        and not any(stage.target.attr in s.reads for other in planned if other is not nest for s in other.stages)
+        and not any(
+            stage.target.attr in s.reads for other in planned if other is not nest for s in other.stages
+        )
     )
-    return Kernel(body, lowered.inputs, outputs, scratch, private, lowered.checks, planned, example, lowered.tensors)
+    return Kernel(
+        body, lowered.inputs, outputs, scratch, private, lowered.checks, planned, example, lowered.tensors
+    )

@@ -88,7 +88,11 @@ class _Builder:
         self.stages: list[Stage] = []
         self._placement, self._example = placement, example
         self._buffers = {tensor: tensor.attr for tensor in placement.tensors if tensor.op == "input"}
-        self._loaded = {*self._buffers, *placement.stored, *(t for t in placement.tensors if t.op == "reduce")}
+        self._loaded = {
+            *self._buffers,
+            *placement.stored,
+            *(t for t in placement.tensors if t.op == "reduce"),
+        }
         self._forms: dict[tuple[Tensor, int], _Form] = {}
         self._aliases: dict[tuple[Value, Shape, Shape], Value] = {}
         self._scratch = 0
@@ -98,7 +102,9 @@ class _Builder:
         if tensor.op == "reduce" and tensor not in self._buffers:
             source = tensor.operands[0]
             (piece,) = self._settled(source, level - 1, single=True)
-            self.stages.append(Stage(source.shape, load(buffer, ZERO, dense(tensor.shape)), piece.element, *tensor.attr))
+            self.stages.append(
+                Stage(source.shape, load(buffer, ZERO, dense(tensor.shape)), piece.element, *tensor.attr)
+            )
         else:
             space, pieces = self._form(tensor, level)
             for piece in pieces:
@@ -134,7 +140,9 @@ class _Builder:
                 self._forms[stack.pop(), level] = _whole(self._buffers[tensor], tensor.shape)
             elif (tensor, level) in self._forms:
                 stack.pop()
-            elif missing := [x for x in tensor.operands[tensor.op == "take" :] if (x, level) not in self._forms]:
+            elif missing := [
+                x for x in tensor.operands[tensor.op == "take" :] if (x, level) not in self._forms
+            ]:
                 stack += missing
             else:
                 self._forms[stack.pop(), level] = getattr(self, f"_{tensor.op}")(tensor, level)
@@ -170,8 +178,12 @@ class _Builder:
         if (access, old, new) not in self._aliases:
             works = _restride(access, old, new, -1)
             copy = self._new_buffer(access.attr.dtype, old, (works, access.attr))
-            self.stages.append(Stage((choose(works, ZERO, old[0]), *old[1:]), load(copy, ZERO, dense(old)), access))
-            strides = [choose(works, _restride(access, old, new, k), other) for k, other in enumerate(dense(new))]
+            self.stages.append(
+                Stage((choose(works, ZERO, old[0]), *old[1:]), load(copy, ZERO, dense(old)), access)
+            )
+            strides = [
+                choose(works, _restride(access, old, new, k), other) for k, other in enumerate(dense(new))
+            ]
             self._aliases[access, old, new] = load(copy, choose(works, access.args[0], ZERO), strides)
         return self._aliases[access, old, new]
 
@@ -248,4 +260,6 @@ class _Builder:
 
 
 def _restride(access: Value, old: Shape, new: Shape, axis: int) -> Value:
-    return make("restride", BOOL if axis < 0 else I64, (*old, *strides_of(access, len(old)), *new), (len(old), axis))
+    return make(
+        "restride", BOOL if axis < 0 else I64, (*old, *strides_of(access, len(old)), *new), (len(old), axis)
+    )

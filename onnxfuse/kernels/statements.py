@@ -131,4 +131,6 @@ def formula(body: Body) -> list[str]:
 
 
 def _attribute(value: Attribute) -> str:
-    return quoted(value) if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else str(value)
+    return (
+        quoted(value) if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else str(value)
+    )

@@ -182,16 +182,25 @@ class Tensor:
 
     def view(self, shape: Shape, walks: Sequence[Walk]) -> Tensor:
         fixed = _few(shape)
-        if self.op != "known" or fixed is None or any(v.op != "const" for w in walks for v in (w.start, w.step)):
+        if (
+            self.op != "known"
+            or fixed is None
+            or any(v.op != "const" for w in walks for v in (w.start, w.step))
+        ):
             return self.graph.add("view", self.dtype, shape, [self], tuple(walks))
         items = []
         for place in np.ndindex(fixed):
-            at = [int(w.start.number) + (0 if w.axis is None else int(w.step.number) * place[w.axis]) for w in walks]
+            at = [
+                int(w.start.number) + (0 if w.axis is None else int(w.step.number) * place[w.axis])
+                for w in walks
+            ]
             items.append(self.attr[tuple(k * (n > 1) for k, n in zip(at, self.attr.shape, strict=True))])
         return self.graph.known(_array(items, fixed), self.dtype)
 
     def transposed(self, order: Sequence[int]) -> Tensor:
-        return self.view(tuple(self.shape[k] for k in order), [Walk(order.index(k)) for k in range(self.rank)])
+        return self.view(
+            tuple(self.shape[k] for k in order), [Walk(order.index(k)) for k in range(self.rank)]
+        )
 
     def expanded(self, shape: Shape) -> Tensor:
         """`shape` is one that this tensor broadcasts to."""
@@ -214,7 +223,9 @@ class Tensor:
 
     def scalar(self) -> Tensor:
         for size in self.shape:
-            self.graph.require(equal(size, 1), "an operand that must be one number has an axis of size {}", size)
+            self.graph.require(
+                equal(size, 1), "an operand that must be one number has an axis of size {}", size
+            )
         return self.squeezed(range(self.rank)) if self.rank else self
 
     def per_channel(self, rank: int) -> Tensor:
@@ -259,7 +270,9 @@ def each(compute: Callable[..., Value], *operands: Tensor, dtype: DataType | Non
         if all(value.op in _ON_HOST for value in walk(items)):
             return graph.known(_array([_checked(graph, item) for item in items], fixed), dtype)
     values = computed([trial])
-    is_slow = any(v.op in ("libm", "integer_power") or (v.op == "quotient" and v.args[1].op != "const") for v in values)
+    is_slow = any(
+        v.op in ("libm", "integer_power") or (v.op == "quotient" and v.args[1].op != "const") for v in values
+    )
     return graph.add("map", dtype, shape, operands, Formula(compute, work(values), is_slow, graph.step))
 
 

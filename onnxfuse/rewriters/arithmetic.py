@@ -24,9 +24,13 @@ class ShapeArithmetic:
                 if len(cone) <= MAX_CONE and is_evaluable(node):
                     self._cones[node] = cone
         # For each Shape or Size, the other nodes that depend on it; None stands for the graph's outputs.
-        self._users: dict[ir.Node, set[ir.Node | None]] = {node: set() for node in self._cones if _measures(node)}
+        self._users: dict[ir.Node, set[ir.Node | None]] = {
+            node: set() for node in self._cones if _measures(node)
+        }
         for node, cone in self._cones.items():
-            users: list[ir.Node | None] = [n for v in node.outputs for n in v.consumers() if not self._follows(n)]
+            users: list[ir.Node | None] = [
+                n for v in node.outputs for n in v.consumers() if not self._follows(n)
+            ]
             users += [None] * any(value.is_graph_output() for value in node.outputs)
             for root in filter(_measures, cone):
                 self._users[root].update(users)
@@ -45,7 +49,9 @@ class ShapeArithmetic:
     def copied_into(self, nodes: Collection[ir.Node]) -> list[ir.Node]:
         """What a group evaluates itself: all but the Shape of a tensor that it would not otherwise touch."""
         touched = {value for node in nodes for value in [*operands(node), *node.outputs]}
-        cones = {n: None for node in nodes for value in operands(node) if value in self for n in self._cone(value)}
+        cones = {
+            n: None for node in nodes for value in operands(node) if value in self for n in self._cone(value)
+        }
         return [node for node in cones if not _measures(node) or operands(node)[0] in touched]
 
     def is_needed_beyond(self, value: ir.Value, nodes: Collection[ir.Node]) -> bool:

@@ -13,7 +13,20 @@ from onnxfuse.format.body import Array
 from onnxfuse.rewriters.graphs import SMALL, attribute, is_op, operands, producer
 
 # Every implementation of these gives the same bits, and no result is larger than its operands' product.
-_FOLDED = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal", "Cast", "CastLike", "Equal", "Where", "Not"}
+_FOLDED = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Neg",
+    "Sqrt",
+    "Reciprocal",
+    "Cast",
+    "CastLike",
+    "Equal",
+    "Where",
+    "Not",
+}
 _FOLDED |= {"Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 _EXACT_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 # Stands for a size that is not fixed.
@@ -22,7 +35,9 @@ _OPEN = -1
 Sizes = Callable[[ir.Value], Sequence[object] | None]
 
 
-def folded(node: ir.Node, opset: int, content: Callable[[ir.Value], Array | None], sizes: Sizes) -> Array | None:
+def folded(
+    node: ir.Node, opset: int, content: Callable[[ir.Value], Array | None], sizes: Sizes
+) -> Array | None:
     """`content` and `sizes` say what is proven of the operands."""
     if node.domain or len(node.outputs) != 1 or not operands(node):
         return None
@@ -35,13 +50,21 @@ def folded(node: ir.Node, opset: int, content: Callable[[ir.Value], Array | None
         return None if result is None or _OPEN in result else np.array(result.prod())
     elif is_op(node, "Range"):
         ends = [feeds[value.name or ""] for value in operands(node)]
-        is_short = all(x is not None and x.dtype.kind == "i" and np.all(abs(x.astype(float)) <= SMALL) for x in ends)
+        is_short = all(
+            x is not None and x.dtype.kind == "i" and np.all(abs(x.astype(float)) <= SMALL) for x in ends
+        )
         return _evaluated(node, opset, feeds) if is_short else None
     elif picks_sizes:
-        result = _evaluated(node, opset, {**feeds, operands(node)[0].name or "": _measured(producer(node), sizes)})
+        result = _evaluated(
+            node, opset, {**feeds, operands(node)[0].name or "": _measured(producer(node), sizes)}
+        )
     elif is_op(node, "ConstantOfShape", "Expand"):
         shape = content(operands(node)[-1])
-        return _evaluated(node, opset, feeds) if shape is not None and math.prod(shape.tolist()) <= SMALL else None
+        return (
+            _evaluated(node, opset, feeds)
+            if shape is not None and math.prod(shape.tolist()) <= SMALL
+            else None
+        )
     else:
         return _evaluated(node, opset, feeds) if node.op_type in _FOLDED else None
     return None if result is None or _OPEN in result else result

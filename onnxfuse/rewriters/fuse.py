@@ -40,7 +40,11 @@ def fuse(model: ir.Model, domain: str, backend: Backend, choices: Choices) -> di
     choosers = [_Chooser(graph, legality, choices, folded) for graph in model.graphs()]
     outline(model, [group for chooser in choosers for group in chooser.groups()], facts, domain)
     refusals = {node: reason for chooser in choosers for node, reason in chooser.refusals.items()}
-    return {node: refusals.get(node, "onnxruntime has this view for free") for node in model.graph.all_nodes() if not is_group(node)}
+    return {
+        node: refusals.get(node, "onnxruntime has this view for free")
+        for node in model.graph.all_nodes()
+        if not is_group(node)
+    }
 
 
 def _keep_initializers_constant(model: ir.Model) -> None:
@@ -67,7 +71,9 @@ class _Chooser:
                 self.refusals[node] = reason
             else:
                 fusible[node] = self._legality.host_operands(node)
-        embedded = {value for values in fusible.values() for value in values if small_constant(value) is not None}
+        embedded = {
+            value for values in fusible.values() for value in values if small_constant(value) is not None
+        }
 
         def is_input(value: ir.Value) -> bool:
             array = small_constant(value)
@@ -142,7 +148,11 @@ class _Chooser:
             families.setdefault(root, []).append(node)
         staying: set[ir.Node] = set()
         for root, views in families.items():
-            needed = [v for v in (root, *(n.outputs[0] for n in views)) if self._arithmetic.is_needed_beyond(v, members)]
+            needed = [
+                v
+                for v in (root, *(n.outputs[0] for n in views))
+                if self._arithmetic.is_needed_beyond(v, members)
+            ]
             if root.producer() not in members or len(needed) > 1:
                 for node in reversed(views):
                     if node.outputs[0] in needed or staying.intersection(node.outputs[0].consumers()):

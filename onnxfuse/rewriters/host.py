@@ -125,7 +125,10 @@ class _Host:
 
     def convolution_tails(self) -> Iterator[ir.Node]:
         for pad in self._all("Pad"):
-            fixed = all(map(self._is_constant, operands(pad)[1:])) and attribute(pad, "mode", "constant") == "constant"
+            fixed = (
+                all(map(self._is_constant, operands(pad)[1:]))
+                and attribute(pad, "mode", "constant") == "constant"
+            )
             if fixed and is_op(only_consumer(pad), "Conv", "MaxPool", "AveragePool"):
                 yield pad
         for conv in self._all("Conv"):
@@ -236,7 +239,9 @@ class _Host:
             carried = [orders[value] for value in operands(node) if value in orders]
             if order:
                 orders[node.outputs[0]] = order
-            elif _reduces(node) or (reduced.intersection(operands(node)) and not is_op(node, "Conv", "MatMul")):
+            elif _reduces(node) or (
+                reduced.intersection(operands(node)) and not is_op(node, "Conv", "MatMul")
+            ):
                 reduced.update(node.outputs)
             elif carried and (self._keeps_shape(node) or is_op(node, "Concat", "Pad", "Resize", "Slice")):
                 orders[node.outputs[0]] = carried[0]

@@ -39,7 +39,11 @@ class Backend(Protocol):
 def host_operands(node: ir.Node, opsets: Mapping[str, int], backend: Backend) -> list[ir.Value]:
     version = opsets[node.domain]
     numbered = enumerate(node.inputs)
-    return [v for k, v in numbered if v is not None and backend.reads_on_host(node.domain, node.op_type, version, k)]
+    return [
+        v
+        for k, v in numbered
+        if v is not None and backend.reads_on_host(node.domain, node.op_type, version, k)
+    ]
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,9 @@ class Legality:
     def host_operands(self, node: ir.Node) -> list[ir.Value]:
         return host_operands(node, self.opsets, self.backend)
 
-    def extract(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], on_host: Collection[ir.Value]) -> Extract:
+    def extract(
+        self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], on_host: Collection[ir.Value]
+    ) -> Extract:
         """The host reads the values in `on_host`, besides those that the nodes need it to."""
         needed = {value for node in nodes for value in self.host_operands(node)}
         return extract(nodes, outputs, self.opsets, lambda v: self.describe(v, v in needed or v in on_host))

@@ -76,7 +76,9 @@ class _Parts:
         self._moves = itertools.count(0, -1)
         for place, node in enumerate(node for node in graph if node not in arithmetic):
             sources = list(arithmetic.sources(node))
-            self.of[node] = _Part((place,), [node], set(filter(is_input, sources)) if node in fusible else set())
+            self.of[node] = _Part(
+                (place,), [node], set(filter(is_input, sources)) if node in fusible else set()
+            )
             for source in dict.fromkeys(value.producer() for value in sources):
                 if source in self.of:
                     self.of[source].readers.append(node)

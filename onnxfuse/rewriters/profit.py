@@ -13,12 +13,12 @@ from onnxfuse.rewriters.host import is_free
 
 # A node's fixed cost under onnxruntime, which is a group's too.
 CALL = 300
-# What each further loop nest adds to a group's.
-NEST = 100
+# What each further pass adds to a group's.
+PASS = 150
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
-# A smaller saving is within the error of these figures.
-WORTHWHILE = CALL / 2
+# A group must seem this many times faster: less is within the error of these figures.
+WORTHWHILE = 1.3
 # The float32 ops that onnxruntime computes element by element, and the least that an element then loses.
 SLOW_ON_HOST = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}
 SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
@@ -44,7 +44,7 @@ def saves_time(
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
     casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
-    return host - (CALL + NEST * (estimate.nests - 1) + BYTE * estimate.bytes) - casts > WORTHWHILE
+    return host > WORTHWHILE * (CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes) + casts
 
 
 def _bytes_moved(node: ir.Node, facts: Facts) -> float:

@@ -32,7 +32,9 @@ def infer(model: ir.Model, samples: Mapping[str, Sequence[int]]) -> Facts:
     """`samples` has typical shapes for some of the model's inputs. The model is left as it was."""
     values = [v for graph in model.graphs() for v in (*graph.inputs, *graph.initializers.values())]
     values += [value for node in model.graph.all_nodes() for value in node.outputs]
-    declared = {value: (value.type, value.shape, value.const_value, dict(value.metadata_props)) for value in values}
+    declared = {
+        value: (value.type, value.shape, value.const_value, dict(value.metadata_props)) for value in values
+    }
     inference = _Inference(model, {value: _declared(value) for value in values})
     try:
         inference.run(model.graph, samples)
@@ -100,7 +102,9 @@ class _Inference:
         hints = [p if isinstance(p, int) else hint for p, hint in zip(proven, value.shape, strict=True)]
         expected = tuple(hint if isinstance(hint, int) else str(hint) for hint in hints)
         typical = tuple(figure if figure >= 0 else LARGE[0] for figure in map(self._figure, hints))
-        items = tuple(map(self._figure, self._items(value))) if all(isinstance(s, int) for s in proven) else ()
+        items = (
+            tuple(map(self._figure, self._items(value))) if all(isinstance(s, int) for s in proven) else ()
+        )
         return Fact(ir.DataType(dtype), proven, expected, typical, items, self._contents.get(value))
 
     def _items(self, value: ir.Value) -> Sequence[int | ir.SymbolicDim]:

@@ -72,6 +72,29 @@ def tensors_stay_on_the_device_between_groups(state):
     assert (state.launches, state.copies) == (3, 2)
 
 
+def shape_operands_stay_on_the_host(state):
+    graph = """(float[N,M] x, float[A,B] like) => (float[?,?] y) <int64 two = {2}> {
+        s = Shape(like)  d = Mul(s, two)  h = Div(d, two)  e = Neg(x)  r = Reshape(e, h)  y = Transpose(r) }"""
+    (y,) = session_of(graph).run(None, {"x": normal(6, 40), "like": normal(20, 12)})
+    assert_same_bits(y, -normal(6, 40).reshape(20, 12).T)
+    assert (state.launches, state.copies) == (1, 2)  # x in, and y out
+
+
+def reduction_follows_the_shapes(state):
+    session = session_of("(float[N,M] x) => (float[N,M] y) { y = Softmax(x) }")
+    # Few long rows take two stages for each total, and then the last pass.
+    for shape, variant, launches in (
+        ((300, 128), b"held", 1),
+        ((2, 9000), b"streamed", 1),
+        ((1, 300_000), b"streamed", 5),
+    ):
+        x, state.launches = normal(*shape), 0
+        np.testing.assert_allclose(
+            session.run(None, {"x": x})[0], np.exp(x) / np.exp(x).sum(1, keepdims=True), 1e-5
+        )
+        assert (state.last_kernel.endswith(variant), state.launches) == (True, launches)
+
+
 def errors_reach_the_caller(state):
     session = session_of()
     with pytest.raises(Exception, match='node "y": sizes 4 and 3 do not broadcast'):

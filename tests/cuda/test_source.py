@@ -10,13 +10,16 @@ from onnxfuse.customops import nvrtc
 from onnxfuse.devices import Device
 from onnxfuse.kernels.cuda.source import cuda_source
 from onnxfuse.kernels.schedule import schedule
+from tests.support import layouts
 from tests.support.conformance import assert_conforms, node_cases, run_as_one_kernel
 from tests.support.harness import ON_CUDA, cuda_harness
+from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of, whole
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tools.subgraphs import workloads
 
 PARTS = 4
+WORKLOADS = {workload.name: workload.model for workload in workloads()}
 POINTWISE = {workload.name: workload.model for workload in workloads() if workload.kind == "pointwise"}
 MODELS = {
     **POINTWISE,
@@ -54,11 +57,25 @@ def test_loads_are_all_issued_before_the_first_store():
     assert accesses == ["ld"] * 4 + ["st"] * 2
 
 
-@pytest.mark.parametrize("name", POINTWISE)
+@pytest.mark.parametrize("name", ["add_rmsnorm", "masked_softmax"])
+def test_held_row_is_loaded_once_and_reduced_by_shuffles(name):
+    ptx = ptx_of(WORKLOADS[name], "held")
+    assert re.search(r"ld\.global(\.nc)?\.v4.*shfl\.sync\.bfly.*st\.global\.v4", ptx, re.DOTALL)
+    assert not re.search(r"\b(div|rem)\.[us]\d|\.local", ptx)
+    # Four packs of each tensor: the weights are loaded after the reduction, and the mask's packs are narrower.
+    assert len(re.findall(r"ld\.global(?:\.nc)?\.v4", ptx)) == {"add_rmsnorm": 12, "masked_softmax": 4}[name]
+
+
+def test_transpose_goes_through_shared_memory():
+    ptx = ptx_of("(float[N,M] x) => (float[M,N] y) { y = Transpose(x) }", "tiles")
+    assert re.search(r"ld\.global.*st\.shared.*bar\.sync.*ld\.shared.*st\.global", ptx, re.DOTALL)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_nothing_spills(name):
-    _, log = nvrtc.compile_source(source_of(POINTWISE[name]), nvrtc.Target(90), ["--ptxas-options=-v"])
+    _, log = nvrtc.compile_source(source_of(WORKLOADS[name]), nvrtc.Target(90), ["--ptxas-options=-v"])
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
-    assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 64
+    assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= (64 if name in POINTWISE else 128)
 
 
 def test_no_multiply_add_across_nodes():
@@ -72,7 +89,8 @@ def test_every_common_architecture_compiles():
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_node_tests_pass(part, tmp_path):
-    cases = node_cases()
+    # An expanded case is an op written out in others, which the CPU's tests have already lowered.
+    cases = [case for case in node_cases() if "_expanded" not in case.name]
     cases = cases[part * len(cases) // PARTS : (part + 1) * len(cases) // PARTS]
     groups = [whole(case.model) for case in cases]
     kernels = {group.body: schedule(group.body) for group in groups}
@@ -83,14 +101,23 @@ def test_node_tests_pass(part, tmp_path):
             )
 
 
-@pytest.mark.parametrize("suite", ["every op", "random graphs"])
+SUITES = {
+    "every op": lambda: (model for dtype in TYPES for model in each_op_of(dtype)),
+    "random graphs": lambda: map(random_graph, range(40)),
+    "mixed graphs": lambda: map(mixed_graph, range(60)),
+}
+
+
+@pytest.mark.parametrize("suite", SUITES)
 def test_kernels_agree_with_the_reference(suite, tmp_path):
-    models = (
-        (m for dtype in TYPES for m in each_op_of(dtype))
-        if suite == "every op"
-        else map(random_graph, range(60))
-    )
-    kernels = distinct(map(kernel_of, models))
+    kernels = distinct(map(kernel_of, SUITES[suite]()))
     with cuda_harness(kernels, tmp_path) as run:
         compared = [check(kernel, [partial(run, kernel, isa=ON_CUDA)]) for kernel in kernels]
     assert sum(map(bool, compared)) >= 0.9 * len(kernels)
+
+
+def test_every_layout(tmp_path):
+    kernels = {name: layouts.kernel_for(name) for name in layouts.CASES}
+    with cuda_harness(list(kernels.values()), tmp_path) as run:
+        for name, kernel in kernels.items():
+            layouts.assert_right_at_every_shape(name, kernel, [partial(run, kernel, isa=ON_CUDA)])

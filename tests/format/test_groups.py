@@ -15,7 +15,7 @@ def kernel_names(graph, **how):
 
 
 def test_hash_is_part_of_the_format():
-    assert kernel_names(GRAPH) == ["FusionGroup_5cd5b8d8861f8c01"]
+    assert kernel_names(GRAPH) == ["FusionGroup_a15e74159d846654"]
 
 
 def test_hash_ignores_names_and_node_order():
@@ -34,7 +34,7 @@ def test_hash_covers_what_a_kernel_assumes(old, new):
 
 def test_equal_layers_share_a_kernel():
     layers = "  ".join(
-        f"a{k} = Mul(v{k}, w{k})  b{k} = Tanh(a{k})  v{k + 1} = Softmax(b{k})" for k in range(3)
+        f"a{k} = Mul(v{k}, w{k})  b{k} = Tanh(a{k})  v{k + 1} = Hardmax(b{k})" for k in range(3)
     )
     weights = {f"w{k}": normal(8, seed=k) for k in range(3)}
     fused, _ = rewritten(parse(f"(float[N,8] v0) => (float[N,8] v3) {{ {layers} }}", **weights))

@@ -8,7 +8,9 @@ from onnx import TensorProto
 
 from onnxfuse.checking.check import check
 from onnxfuse.customops.toolchain import Toolchain, host, zig
+from tests.support import layouts
 from tests.support.harness import cpu_harness, sanitised
+from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tests.support.running import library_of
@@ -28,13 +30,23 @@ def assert_right(models, toolchain, folder, isas, launcher=()):
 
 
 def suite(dtypes, seeds):
-    return [model for dtype in dtypes for model in each_op_of(dtype)] + [random_graph(seed) for seed in seeds]
+    return [model for dtype in dtypes for model in each_op_of(dtype)] + [
+        (mixed_graph if seed % 3 else random_graph)(seed) for seed in seeds
+    ]
 
 
 @needs("gcc")
 @pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
     assert_right(suite(dtypes, seeds), sanitised(), tmp_path, library_of([]).best_isa + 1)
+
+
+@needs("gcc")
+def test_tiles_and_tasks_are_clean_under_sanitisers(tmp_path):
+    kernels = {name: layouts.kernel_for(name) for name in layouts.CASES}
+    with cpu_harness(list(kernels.values()), sanitised(), tmp_path) as run:
+        for name, kernel in kernels.items():
+            layouts.assert_right_at_every_shape(name, kernel, [partial(run, kernel, isa=0)])
 
 
 def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):

@@ -1,34 +1,91 @@
+import pytest
+
+from onnxfuse.devices import Device
 from onnxfuse.kernels.cpu.source import cpu_source
 from onnxfuse.kernels.printing import show
+from onnxfuse.kernels.schedule import schedule
 from onnxfuse.kernels.statements import quoted
 from tests.support.models import kernel_of
+from tools.subgraphs import workloads
 
 
 def printed(graph):
     return [line.strip() for line in show(kernel_of(graph)).splitlines()[1:]]
 
 
+def targets(graph):
+    """For each nest, what each of its passes writes."""
+    nests = kernel_of(graph).nests
+    return [
+        [" ".join(stage.target.attr.name for stage in each.stages) for each in nest.passes] for nest in nests
+    ]
+
+
 def test_value_of_a_row_is_hoisted():
     assert printed("(float[N,M] x, float[N,1] a) => (float[N,M] y) { n = Neg(a)  y = Add(x, n) }") == [
-        "for each row of [x0.0|x1.0, x0.1|x1.1]:",
-        "%0: f32 = x1[i2, i1]",
+        "for i0 < 40:",
+        "%0: f32 = x1[i0]",
         "%1: f32 = neg(%0)",
-        "for each element:",
-        "%2: f32 = x0[i2, i1]",
+        "for i1 < 56:",
+        "%2: f32 = x0[56 i0 + i1]",
         "%3: f32 = add(%2, %1)",
-        "y0 = %3",
+        "y0[56 i0 + i1] = %3",
     ]
 
 
 def test_costly_value_of_a_column_is_computed_once():
-    kernel = kernel_of("(float[N,M] x, float[M] a) => (float[N,M] y) { e = Exp(a)  y = Add(x, e) }")
-    assert [[store.buffer.name for store in nest.stores] for nest in kernel.nests] == [["t0"], ["y0"]]
+    assert targets("(float[N,M] x, float[M] a) => (float[N,M] y) { e = Exp(a)  y = Add(x, e) }") == [
+        ["t0"],
+        ["y0"],
+    ]
 
 
 def test_outputs_of_one_shape_share_a_pass():
-    kernel = kernel_of("""(float[N,M] x, float[M] a) => (float[M] n, float[N,M] s, float[N,M] y) {
-        n = Neg(a)  s = Add(x, n)  y = Relu(s) }""")
-    assert [len(nest.stores) for nest in kernel.nests] == [1, 2]
+    graph = "(float[N,M] x, float[M] a) => (float[M] n, float[N,M] s, float[N,M] y) { n = Neg(a)  s = Add(x, n)  y = Relu(s) }"
+    assert targets(graph) == [["y0"], ["y1 y2"]]
+
+
+def test_softmax_keeps_its_exponentials_for_the_last_pass():
+    assert printed("(float[N,M] x) => (float[N,M] y) { y = Softmax(x) }") == [
+        "for i0 < 40:",
+        "for i1 < 56:",
+        "%0: f32 = x0[56 i0 + i1]",
+        "t0[i0] peak= %0",
+        "%0: f32 = t0[i0]",
+        "for i1 < 56:",
+        "%1: f32 = x0[56 i0 + i1]",
+        "%2: f32 = sub(%1, %0)",
+        "%3: f32 = exp_of_negative(%2)",
+        "t1[56 i0 + i1] = %3",
+        "t2[i0] sum= %3",
+        "%0: f32 = t2[i0]",
+        "%1: f32 = div(1.0, %0)",
+        "for i1 < 56:",
+        "%2: f32 = t1[56 i0 + i1]",
+        "%3: f32 = mul(%2, %1)",
+        "y0[56 i0 + i1] = %3",
+    ]
+
+
+@pytest.mark.parametrize("device", Device)
+def test_unheard_of_norm_between_transposes_is_one_nest(device):
+    kernel = kernel_of("""(float[B,C,T] x) => (float[B,C,T] y) <int64[1] last = {-1}> { t = Transpose<perm = [0, 2, 1]>(x)
+        lo = ReduceMin(t, last)  hi = ReduceMax(t, last)  d = Sub(t, lo)  span = Sub(hi, lo)  u = Div(d, span)
+        n = ReduceL1(u, last)  v = Div(u, n)  y = Transpose<perm = [0, 2, 1]>(v) }""")
+    (nest,) = schedule(kernel.body, device).nests
+    assert len([each for each in nest.passes if not each.once]) == 3
+    assert not any(nest.is_across(x) for x in nest.operands if x.attr in kernel.inputs + kernel.outputs)
+
+
+def test_halves_of_a_join_share_a_pass():
+    rope = next(workload.model for workload in workloads() if workload.name == "rope")
+    assert targets(rope) == [["y0 y0"]]
+
+
+def test_mask_is_computed_and_not_stored():
+    graph = """(float[T,T] x) => (float[T,T] y) { s = Shape(x)  ones = ConstantOfShape<value = bool[1] {1}>(s)
+        mask = Trilu<upper = 0>(ones)  n = Neg(x)  y = Where(mask, x, n) }"""
+    assert targets(graph) == [["y0"]]
 
 
 def test_mish_takes_one_exponential():

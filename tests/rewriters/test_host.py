@@ -20,7 +20,7 @@ WEIGHTS = {
     "qw": np.ones((32, 32, 1, 1), np.int8),
     "zero": np.array(0, np.uint8),
     "signed_zero": np.array(0, np.int8),
-    "last": np.array([-1]),
+    "border": np.array([0, 0, 1, 1] * 2),
     **{
         name: np.array(v, np.float32) for name, v in {"one": 1, "two": 2, "half": 0.5, "root": 2**0.5}.items()
     },
@@ -39,15 +39,10 @@ CASES = {
     ),
     "gemm tail": ("float[N,32]", "p = MatMul(x, m)  s = Add(p, c)  y = Relu(s)"),
     "scales": (ROWS, "p = MatMul(x, m)  s = Mul(p, half)  d = Div(s, two)  y = MatMul(d, m)"),
-    "layer norm": (
-        ROWS,
-        """u = ReduceMean(x, last)  d = Sub(x, u)  p = Pow(d, two)  v = ReduceMean(p, last)  e = Add(v, half)
-        r = Sqrt(e)  n = Div(d, r)  g = Mul(n, c)  y = Add(g, c)""",
-    ),
-    "rms norm": (
-        ROWS,
-        "p = Pow(x, two)  v = ReduceMean(p, last)  e = Add(v, half)  r = Sqrt(e)  n = Div(x, r)  y = Mul(n, c)",
-    ),
+    "pad": (IMAGE, "p = Pad(x, border)  y = Conv(p, w)"),
+    "pool": (IMAGE, f"a = {CONV}(x, w)  p = GlobalAveragePool(a)  s = Sigmoid(p)  y = {CONV}(s, w)"),
+    "channels last": (IMAGE, f"a = {CONV}(x, w)  t = Transpose<perm = [0, 2, 3, 1]>(a)  y = Sqrt(t)"),
+    "transposed product": (ROWS, "e = Exp(x)  t = Transpose<perm = [0, 2, 1]>(e)  y = MatMul(x, t)"),
     "transposes": (
         ROWS,
         "t = Transpose<perm = [2, 0, 1]>(x)  e = Exp(t)  n = Neg(e)  y = Transpose<perm = [1, 2, 0]>(n)",

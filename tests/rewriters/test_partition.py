@@ -30,7 +30,7 @@ def test_group_never_swallows_a_cycle():
 
 def test_groups_that_cross_stay_acyclic():
     model = square(
-        "t = Transpose(x)  a = Exp(x)  b = Neg(t)  ma = MatMul(a, x)  mb = MatMul(b, x)  y = Add(a, mb)  z = Sub(b, ma)",
+        "t = MatMul(x, x)  a = Exp(x)  b = Neg(t)  ma = MatMul(a, x)  mb = MatMul(b, x)  y = Add(a, mb)  z = Sub(b, ma)",
         "y z",
     )
     assert sorted(map(len, grouped_ops(model, fuse_all=True))) == [1, 1, 2]

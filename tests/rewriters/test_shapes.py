@@ -13,7 +13,7 @@ def declared(model, name):
 
 def test_only_proven_sizes_are_written():
     model = parse("""(float[N,M,8] a, float[N,1,8] b) => (float[?,?,?] y) {
-        s = Add(a, b)  r = Relu(s)  y = Transpose(r) }""")
+        s = Add(a, b)  r = Relu(s)  y = Hardmax(r) }""")
     assert declared(rewritten(model)[0], "r") == [None, "M", 8]
 
 
@@ -37,7 +37,7 @@ def test_rank_is_followed_through_shape_arithmetic():
         s = Shape(x)  t = Concat<axis = 0>(s, one)  r = Reshape(x, t)  e = Exp(r)  y = Neg(e) }""",
         opset=13,
     )
-    assert grouped_ops(model) == [["Exp", "Neg"]]
+    assert grouped_ops(model) == [["Shape", "Concat", "Reshape", "Exp", "Neg"]]
 
 
 def test_rank_after_squeeze_without_axes_is_unknown():

@@ -35,7 +35,7 @@ def test_random_ops_are_not_common():
 def test_large_constant_is_neither_folded_nor_grouped():
     model = parse("""(float[N,1] x) => (float[16384,16384] y) <float c = {1}, int64[2] s = {16384, 16384}> {
         big = Expand(c, s)  e = Exp(big)  n = Neg(e)  y = Add(x, n) }""")
-    assert rewritten(model)[0].ByteSize() < 2 * model.ByteSize()
+    assert rewritten(model)[0].ByteSize() < 1000
     assert reasons(model)["e"] == "onnxruntime folds it into a constant"
 
 

@@ -21,7 +21,9 @@ def _applies(case):
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
     training = "training" in case.name or case.name == "test_dropout_default_mask_old"
     # Of all the ways to resize, a kernel only repeats elements.
-    if case.name.startswith("test_resize") and not case.name.startswith("test_resize_upsample_scales_nearest"):
+    if case.name.startswith("test_resize") and not case.name.startswith(
+        "test_resize_upsample_scales_nearest"
+    ):
         return False
     return ops and all(knows(n.domain, n.op_type) for n in ops) and set(types) <= SUPPORTED and not training
 
@@ -36,7 +38,9 @@ def _frozen(case):
         for k, name in enumerate(node.input)
         if name in feeds and lookup(node.domain, node.op_type, opset).role(k) is Role.FIXED
     }
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed))
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(feeds.pop(name), name) for name in sorted(fixed)
+    )
     inputs = [value for value in model.graph.input if value.name not in fixed]
     model.graph.ClearField("input")
     model.graph.input.extend(inputs)

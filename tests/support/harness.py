@@ -17,7 +17,9 @@ MAIN = Path(__file__).with_suffix(".c").read_text()
 
 
 def sanitised():
-    return Toolchain(("gcc", *SANITISERS, "-Wall", "-Wno-unused", "-Werror"), host().machine, "", (*FLAGS, "-Og"))
+    return Toolchain(
+        ("gcc", *SANITISERS, "-Wall", "-Wno-unused", "-Werror"), host().machine, "", (*FLAGS, "-Og")
+    )
 
 
 def cpu_harness(kernels, toolchain, folder, launcher=()):
@@ -29,7 +31,7 @@ def cuda_harness(kernels, folder):
     """The runtime, the stand-in driver and the kernels' CUDA source, all sanitised. NVRTC compiles it too."""
     cxx = standin.cxx(*SANITISERS)
     jobs = [*runtime_jobs(kernels, "", sanitised(), True), *standin.kernel_jobs(kernels, cxx)]
-    jobs += cuda_jobs(kernels, host(), [nvrtc.Target(standin.ARCHITECTURE)])
+    jobs += cuda_jobs(kernels, host(), [nvrtc.Target(standin.ARCHITECTURE, is_ptx=True)])
     driver = folder / "libcuda.so.1"
     driver.write_bytes(standin.driver_library(cxx))
     # No CPU kernel is called, so none is compiled.

@@ -29,7 +29,9 @@ class Mixer(Builder):
         shape = self.hidden("Shape", [x], [len(x.shape)])
         if self.chance():
             return self.hidden("Slice", [shape, self.ints([axis]), self.ints([axis + 1])], [1])
-        return self.hidden("Unsqueeze", [self.hidden("Gather", [shape, self.ints(axis)], []), self.ints([0])], [1])
+        return self.hidden(
+            "Unsqueeze", [self.hidden("Gather", [shape, self.ints(axis)], []), self.ints([0])], [1]
+        )
 
     def listed(self, parts):
         parts = [self.ints([part]) if isinstance(part, int) else part for part in parts]
@@ -54,14 +56,21 @@ class Mixer(Builder):
         axes = sorted({self.axis(x) for _ in range(self.random.choice([1, 1, 1, 2, 4]))})
         keep = self.random.random() < 0.7
         shape = [1 if k in axes else size for k, size in enumerate(x.shape) if keep or k not in axes]
-        y = self.node(f"Reduce{name}", [x, self.ints([self.spelt(x, k) for k in axes])], x.dtype, shape, keepdims=keep)
+        y = self.node(
+            f"Reduce{name}", [x, self.ints([self.spelt(x, k) for k in axes])], x.dtype, shape, keepdims=keep
+        )
         if keep and self.chance() and x.dtype != TensorProto.BOOL:
             self.node(self.random.choice(["Sub", "Mul", "Max"]), [x, y], x.dtype)
 
     def normalise(self, x):
         x, axis = self.real(x), self.axis(x)
-        op = self.random.choice(["Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization"])
-        scales = [self.input(x.dtype, x.shape[axis:]) for _ in range(op.startswith(("Layer", "RMS")) + (op[1] == "a"))]
+        op = self.random.choice(
+            ["Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization"]
+        )
+        scales = [
+            self.input(x.dtype, x.shape[axis:])
+            for _ in range(op.startswith(("Layer", "RMS")) + (op[1] == "a"))
+        ]
         self.node(op, [x, *scales], x.dtype, x.shape, axis=self.spelt(x, axis))
 
     def by_channel(self, x):
@@ -95,7 +104,9 @@ class Mixer(Builder):
     def regroup(self, x):
         axis, shape = self.axis(x), x.shape
         if shape[axis] == 1:
-            self.node("Squeeze", [x, self.ints([self.spelt(x, axis)])], x.dtype, shape[:axis] + shape[axis + 1 :])
+            self.node(
+                "Squeeze", [x, self.ints([self.spelt(x, axis)])], x.dtype, shape[:axis] + shape[axis + 1 :]
+            )
         elif self.chance():
             self.node("Flatten", [x], x.dtype, [math.prod(shape[:axis]), math.prod(shape[axis:])], axis=axis)
         else:
@@ -104,11 +115,18 @@ class Mixer(Builder):
     def slice(self, x):
         axis, shape = self.axis(x), list(x.shape)
         step = self.random.choice([1, 1, 1, 2, 3, -1, -2])
-        start, end = (self.random.choice([0, 1, 2, -1, -2, -3, shape[axis] // 2, 2**63 - 1, -(2**63)]) for _ in "ab")
+        start, end = (
+            self.random.choice([0, 1, 2, -1, -2, -3, shape[axis] // 2, 2**63 - 1, -(2**63)]) for _ in "ab"
+        )
         for ends in (start, end), (end, start), (0, 2**63 - 1)[:: 1 if step > 0 else -1]:
             if length := len(range(shape[axis])[max(ends[0], -shape[axis]) : ends[1] : step]):
                 shape[axis] = length
-                self.node("Slice", [x, *(self.ints([k]) for k in (*ends, self.spelt(x, axis), step))], x.dtype, shape)
+                self.node(
+                    "Slice",
+                    [x, *(self.ints([k]) for k in (*ends, self.spelt(x, axis), step))],
+                    x.dtype,
+                    shape,
+                )
                 return
 
     def split(self, x):
@@ -128,7 +146,10 @@ class Mixer(Builder):
 
         fresh = (*x.shape[:axis], self.random.choice([1, 2, 7]), *x.shape[axis + 1 :])
         pool = [y for y in self.results + self.inputs if others(y) == others(x)]
-        parts = [self.random.choice(pool) if self.chance() else self.input(x.dtype, fresh) for _ in "ab"[self.chance() :]]
+        parts = [
+            self.random.choice(pool) if self.chance() else self.input(x.dtype, fresh)
+            for _ in "ab"[self.chance() :]
+        ]
         parts.insert(self.random.randint(0, len(parts)), x)
         shape = (*x.shape[:axis], sum(part.shape[axis] for part in parts), *x.shape[axis + 1 :])
         self.node("Concat", parts, x.dtype, shape, axis=self.spelt(x, axis))
@@ -139,10 +160,23 @@ class Mixer(Builder):
         if self.chance():
             self.node("Tile", [x, self.ints(factors)], x.dtype, shape)
         elif self.chance():
-            self.node("Resize", [x, None, self.ints(factors, TensorProto.FLOAT)], x.dtype, shape, mode="nearest")
+            self.node(
+                "Resize", [x, None, self.ints(factors, TensorProto.FLOAT)], x.dtype, shape, mode="nearest"
+            )
         else:
-            asked = [2, *(3 if size == 1 else self.size(x, k) if self.chance() else 1 for k, size in enumerate(x.shape))]
-            self.node("Expand", [x, self.listed(asked)], x.dtype, [2, *(3 if size == 1 else size for size in x.shape)])
+            asked = [
+                2,
+                *(
+                    3 if size == 1 else self.size(x, k) if self.chance() else 1
+                    for k, size in enumerate(x.shape)
+                ),
+            ]
+            self.node(
+                "Expand",
+                [x, self.listed(asked)],
+                x.dtype,
+                [2, *(3 if size == 1 else size for size in x.shape)],
+            )
 
     def pad(self, x):
         mode = self.random.choice(["constant", "constant", "edge", "reflect", "wrap"])
@@ -155,12 +189,20 @@ class Mixer(Builder):
 
     def gather(self, x):
         axis, dtype = self.axis(x), self.random.choice([INT64, TensorProto.INT32])
-        indices = self.random.choice([self.ints(-1), self.input(dtype, self.random.choice([[], [4], [2, 7]]))])
+        indices = self.random.choice(
+            [self.ints(-1), self.input(dtype, self.random.choice([[], [4], [2, 7]]))]
+        )
         if self.random.random() < 0.2:
             indices = self.input(dtype, [4 if k == axis else size for k, size in enumerate(x.shape)])
             self.node("GatherElements", [x, indices], x.dtype, indices.shape, axis=axis)
         else:
-            self.node("Gather", [x, indices], x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), axis=axis)
+            self.node(
+                "Gather",
+                [x, indices],
+                x.dtype,
+                (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]),
+                axis=axis,
+            )
 
     def mask(self, x):
         axis = self.axis(x)
@@ -169,11 +211,19 @@ class Mixer(Builder):
             self.node("Trilu", [x, k], x.dtype, x.shape, upper=self.chance())
         elif self.chance():
             size = self.hidden("Squeeze", [self.size(x, axis), self.ints([0])], [])
-            ends = [self.ints(0), size, self.ints(1)] if self.chance() else [size, self.ints(0), self.ints(-1)]
+            ends = (
+                [self.ints(0), size, self.ints(1)] if self.chance() else [size, self.ints(0), self.ints(-1)]
+            )
             self.node("Range", ends, INT64, x.shape[axis : axis + 1])
         else:
             value = onnx.numpy_helper.from_array(np.float32([0.7]))
-            self.node("ConstantOfShape", [self.hidden("Shape", [x], [len(x.shape)])], FLOATS[0], x.shape, value=value)
+            self.node(
+                "ConstantOfShape",
+                [self.hidden("Shape", [x], [len(x.shape)])],
+                FLOATS[0],
+                x.shape,
+                value=value,
+            )
 
     def blocks(self, x):
         n, c, h, w = x.shape if len(x.shape) == 4 else (1, 1, 1, 1)
@@ -185,15 +235,30 @@ class Mixer(Builder):
 
 
 MOVES = [Mixer.reduce] * 4 + [Mixer.transpose, Mixer.reshape, Mixer.slice, Mixer.concat, Mixer.normalise] * 2
-MOVES += [Mixer.by_channel, Mixer.regroup, Mixer.split, Mixer.repeat, Mixer.pad, Mixer.gather, Mixer.mask, Mixer.blocks]
+MOVES += [
+    Mixer.by_channel,
+    Mixer.regroup,
+    Mixer.split,
+    Mixer.repeat,
+    Mixer.pad,
+    Mixer.gather,
+    Mixer.mask,
+    Mixer.blocks,
+]
 
 
 def mixed_graph(seed, types=TYPES, ops=(OPS, COMMON, COMMON), opset=OPSET):
     mixer = Mixer(seed, types, opset)
     rng = mixer.random
-    first = mixer.input(rng.choice([FLOATS[0], rng.choice(types)]), rng.choices([1, 3, 4, 6, 8, 14, 40], k=rng.randint(1, 4)))
+    first = mixer.input(
+        rng.choice([FLOATS[0], rng.choice(types)]), rng.choices([1, 3, 4, 6, 8, 14, 40], k=rng.randint(1, 4))
+    )
     while len(mixer.results) < 1 + seed % 11:
-        small = [x for x in [first, *mixer.results] if math.prod(x.shape) < MOST_ELEMENTS and len(x.shape) < MOST_AXES]
+        small = [
+            x
+            for x in [first, *mixer.results]
+            if math.prod(x.shape) < MOST_ELEMENTS and len(x.shape) < MOST_AXES
+        ]
         x = rng.choice(small[-3:] or [mixer.input(FLOATS[0], [6, 14])])
         mixer.dims = x.shape
         if x.shape and rng.random() < 0.6:

@@ -20,7 +20,10 @@ SPECIAL = {"BatchNormalization", "Dropout", "BitCast"}
 OPS = sorted(
     name
     for (domain, name), versions in TABLE.items()
-    if not domain and name not in SPECIAL and onnx.defs.has(name) and versions[max(versions)].usual is Role.BROADCAST
+    if not domain
+    and name not in SPECIAL
+    and onnx.defs.has(name)
+    and versions[max(versions)].usual is Role.BROADCAST
 )
 COMMON = ["Add", "Sub", "Mul", "Div", "Where", "Cast", "Max", "Less"]
 
@@ -70,7 +73,9 @@ class Builder:
         return result
 
     def fits(self, x):
-        return all(size in (1, dim) for size, dim in zip(x.shape[::-1], self.dims[::-1], strict=False)) and len(x.shape) <= len(self.dims)
+        return all(
+            size in (1, dim) for size, dim in zip(x.shape[::-1], self.dims[::-1], strict=False)
+        ) and len(x.shape) <= len(self.dims)
 
     def operand(self, types, first):
         """Mostly a recent value, cast if need be."""
@@ -109,7 +114,9 @@ class Builder:
             operands.append(self.scalar(types[0]) if optional else self.operand(types, not operands))
             bound[formal.type_str] = operands[-1].dtype
         result = schema.outputs[0].type_str
-        dtype = bound.get(result) or self.random.choice([t for t in allowed_types(schema, result) if t in self.types])
+        dtype = bound.get(result) or self.random.choice(
+            [t for t in allowed_types(schema, result) if t in self.types]
+        )
         attributes = {name: self.attribute(name, dtype) for name in schema.attributes}
         self.node(op_type, operands, dtype, **{name: v for name, v in attributes.items() if v is not None})
 
@@ -127,7 +134,9 @@ class Builder:
         used = {name for node in self.nodes for name in node.input}
         outputs = [x for x in self.results if x.name not in used or self.random.random() < 0.15]
         inputs = [declared(x, [size if size == 1 else f"N{size}" for size in x.shape]) for x in self.inputs]
-        graph = helper.make_graph(self.nodes, "random", inputs, [declared(x, [None] * len(x.shape)) for x in outputs])
+        graph = helper.make_graph(
+            self.nodes, "random", inputs, [declared(x, [None] * len(x.shape)) for x in outputs]
+        )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=11)
 
 

@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 48 * 1024 };
+enum { STACK_BYTES = 48 * 1024, TINY_RECTANGLE = 64 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {
@@ -93,11 +93,18 @@ static view accumulators(const cursor *at, int store) {
 static void transfer(const cursor *at, view to, view from, const of_role *role, int narrow) {
     const int rank = at->job->loop->rank;
     const int64_t to_unit = role->fold ? 8 : role->width, from_unit = unit(role);
-    int64_t index[OF_MAX_RANK] = {0};
+    // Rectangles that would be tiny run along the longest axis instead.
+    int down = 1;
+    int64_t index[OF_MAX_RANK];
+    for (int axis = 1; axis < rank; axis++) {
+        index[axis] = 0;
+        if (at->extents[axis] > at->extents[down] && at->extents[0] * at->extents[1] < TINY_RECTANGLE) down = axis;
+    }
     for (int axis = 0; axis < rank;) {
-        const of_grid target = {to.start, to.strides[0], to.strides[1]}, source = {from.start, from.strides[0], from.strides[1]};
-        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(target, source, at->extents[1], narrow ? 1 : at->extents[0], role);
-        for (axis = 2; axis < rank; axis++) {
+        const of_grid target = {to.start, to.strides[0], to.strides[down]}, source = {from.start, from.strides[0], from.strides[down]};
+        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(&target, &source, at->extents[down], narrow ? 1 : at->extents[0], role);
+        for (axis = 1; axis < rank; axis++) {
+            if (axis == down) continue;
             const int64_t step = ++index[axis] < at->extents[axis] ? 1 : 1 - index[axis];
             to.start += step * to.strides[axis] * to_unit;
             from.start += step * from.strides[axis] * from_unit;
@@ -252,7 +259,7 @@ static void join_segments(cursor *at, int64_t group) {
         wide.width = 8;
         const int64_t totals = accumulators(at, port->operand).start, stride = tiling->totals_bytes;
         const int64_t first = (intptr_t)at->job->partials + group * tiling->segments * stride + totals - (intptr_t)at->memory;
-        at->job->rectangles->fold((of_grid){totals, 1, 0}, (of_grid){first, 1, stride / 8}, tiling->segments, tiling->rows, &wide);
+        at->job->rectangles->fold(&(of_grid){totals, 1, 0}, &(of_grid){first, 1, stride / 8}, tiling->segments, tiling->rows, &wide);
     }
     finish_totals(at, tiling->route);
 }

@@ -9,9 +9,3 @@ enum { OF_SUM = 1, OF_PRODUCT, OF_MAX, OF_PEAK };
      : (fold) == OF_PRODUCT ? (a) * (b)         \
      : (fold) == OF_PEAK    ? ((a) < (b) ? (b) : (a)) \
                             : (((a) < (b)) | ((b) != (b)) ? (b) : (a)))
-
-// Leaves the total of an array in its first element, by halves, which compilers turn into shuffles.
-#define OF_FOLD_LANES(fold, shares, lanes)                                                              \
-    _Pragma("GCC unroll 8") for (int half = (lanes) / 2; half; half /= 2)                               \
-        _Pragma("GCC unroll 64") for (int lane = 0; lane < half; lane++)                                \
-            (shares)[lane] = OF_COMBINE(fold, (shares)[lane], (shares)[lane + half])

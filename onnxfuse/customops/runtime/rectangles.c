@@ -27,7 +27,11 @@
     INLINE void pick_##T(T *restrict to, const T *restrict from, int64_t across, int64_t n) {                \
         for (int64_t k = 0; k < n; k++) to[k] = from[k * across];                                            \
     }                                                                                                        \
-    static void copy_##T(of_grid target, of_grid source, int64_t rows, int64_t n) {                          \
+    INLINE void weave_##T(T *restrict to, const T *restrict from, int64_t across, int64_t rows, int n) {     \
+        for (int64_t row = 0; row < rows; row++)                                                             \
+            UNROLLED for (int k = 0; k < n; k++) to[row * n + k] = from[row + k * across];                   \
+    }                                                                                                        \
+    INLINE void copy_##T(of_grid target, of_grid source, int64_t rows, int64_t n) {                          \
         T *to = (T *)(intptr_t)target.start;                                                                 \
         const T *from = (const T *)(intptr_t)source.start;                                                   \
         const int64_t across = source.across;                                                                \
@@ -39,6 +43,11 @@
                     transpose_##T(to + y * target.down + x, target.down, from + x * across + y, across);     \
                 }                                                                                            \
             return;                                                                                          \
+        }                                                                                                    \
+        if (target.across == 1 && target.down == n && source.down == 1) {                                    \
+            if (n == 2) return weave_##T(to, from, across, rows, 2);                                         \
+            if (n == 3) return weave_##T(to, from, across, rows, 3);                                         \
+            if (n == 4) return weave_##T(to, from, across, rows, 4);                                         \
         }                                                                                                    \
         /* A short row is filled eight at a time. What runs over, the next row overwrites. */                \
         if (target.across == 1 && target.down == n && !across && n < 32)                                     \
@@ -69,17 +78,21 @@ DEFINE_COPY(byte8)
 
 static of_grid turned(of_grid grid) { return (of_grid){grid.start, grid.down, grid.across}; }
 
-static void copy(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role) {
+static void copy(const of_grid *target, const of_grid *source, int64_t rows, int64_t n, const of_role *role) {
+    of_grid to = *target, from = *source;
     if (role->is_index) {
         for (int64_t row = 0, *place = (int64_t *)(intptr_t)to.start; row < rows; row++, place += to.down)
             for (int64_t k = 0; k < n; k++) place[k * to.across] = from.start + row * from.down + k * from.across;
         return;
     }
-    const int fills = !from.across && to.across == 1 && to.down == n && n > 1;
-    const int turn = n < 8 ? rows > n && !fills : to.across != 1 && to.down == 1 && rows >= 8;
-    void (*const typed)(of_grid, of_grid, int64_t, int64_t) =
-        role->width == 1 ? copy_byte1 : role->width == 2 ? copy_byte2 : role->width == 4 ? copy_byte4 : copy_byte8;
-    turn ? typed(turned(to), turned(from), n, rows) : typed(to, from, rows, n);
+    const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || (from.down == 1 && n <= 4));
+    const int turn = n < 8 ? rows > n && !packs : to.across != 1 && to.down == 1 && rows >= 8;
+    const int64_t height = turn ? n : rows, length = turn ? rows : n;
+    if (turn) to = turned(to), from = turned(from);
+    if (role->width == 1) copy_byte1(to, from, height, length);
+    else if (role->width == 2) copy_byte2(to, from, height, length);
+    else if (role->width == 4) copy_byte4(to, from, height, length);
+    else copy_byte8(to, from, height, length);
 }
 
 // A few elements are totalled in their own type, T, and those totals in the accumulators' wider one.
@@ -100,13 +113,29 @@ enum { LANES = 32, DEPTH = 32 };
             for (; done < LANES; done++) shares[done] = from[done];                                          \
             for (; done + LANES <= n; done += LANES)                                                         \
                 for (int k = 0; k < LANES; k++) shares[k] = OF_COMBINE(fold, shares[k], from[done + k]);     \
-            OF_FOLD_LANES(fold, shares, LANES);                                                              \
+            UNROLLED for (int half = LANES / 2; half; half /= 2)                                             \
+                for (int k = 0; k < half; k++) shares[k] = OF_COMBINE(fold, shares[k], shares[k + half]);    \
             total = OF_COMBINE(fold, total, (Wide)shares[0]);                                                \
         }                                                                                                    \
         for (; done < n; done++) total = OF_COMBINE(fold, total, (Wide)from[done]);                          \
         *to = total;                                                                                         \
     }                                                                                                        \
+    INLINE void name##_short(Wide *restrict to, const T *restrict from, int64_t rows, int n) {               \
+        for (int64_t row = 0; row < rows; row++) {                                                           \
+            T total = from[row * n];                                                                         \
+            UNROLLED for (int k = 1; k < n; k++) total = OF_COMBINE(fold, total, from[row * n + k]);         \
+            to[row] = OF_COMBINE(fold, to[row], (Wide)total);                                                \
+        }                                                                                                    \
+    }                                                                                                        \
     static void name(of_grid target, of_grid source, int64_t rows, int64_t n) {                              \
+        if (!target.across && target.down == 1 && source.down == n && n < LANES) {                           \
+            Wide *to = (Wide *)(intptr_t)target.start;                                                       \
+            const T *from = (const T *)(intptr_t)source.start;                                               \
+            if (n == 2) return name##_short(to, from, rows, 2);                                              \
+            if (n == 3) return name##_short(to, from, rows, 3);                                              \
+            if (n == 4) return name##_short(to, from, rows, 4);                                              \
+            return name##_short(to, from, rows, (int)n);                                                     \
+        }                                                                                                    \
         const int64_t depth = target.across && !target.down ? DEPTH : 1;                                     \
         for (int64_t row = 0; row < rows; row += depth) {                                                    \
             Wide *to = (Wide *)(intptr_t)target.start + row * target.down;                                   \
@@ -128,8 +157,8 @@ DEFINE_FOLDS(float, double)
 DEFINE_FOLDS(double, double)
 DEFINE_FOLDS(int64_t, int64_t)
 
-static void fold(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role) {
-    (role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t)[role->fold](to, from, rows, n);
+static void fold(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role) {
+    (role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t)[role->fold](*to, *from, rows, n);
 }
 
 const of_rectangles OF_FOR_ISA(of_rectangles) = {copy, fold};

@@ -163,13 +163,16 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
     const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
-    const int flat = n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
-    const int second = flat ? 0 : choose_second_axis(loop);
+    const of_block *blocks = call->kernel->blocks[call->isa] + nest->first;
+    const int is_short = n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
+    const int second = is_short ? 0 : choose_second_axis(loop);
+    // A plain copy takes tiles of any rank as they are.
+    const int flat = is_short || (!second && !loop->reduced && nest->passes == 1 && !blocks[1]);
     int64_t work = 0;
     tiling->routes = 0;
     for (int pass = 0; pass < nest->passes; pass++) {
         if (!(nest->pass[pass].stores & loop->wanted)) continue;
-        connect(&tiling->route[tiling->routes++], loop, call->kernel->blocks[call->isa] + nest->first + 2 * pass, pass, flat);
+        connect(&tiling->route[tiling->routes++], loop, blocks + 2 * pass, pass, flat);
         work += nest->pass[pass].work * (nest->pass[pass].once ? loop->rows : total);
     }
     // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.

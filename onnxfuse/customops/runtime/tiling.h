@@ -48,7 +48,7 @@ typedef struct {
 
 // The runtime's own loops over `rows` rows of `n` elements, for one instruction set.
 typedef struct {
-    void (*copy)(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role);
+    void (*copy)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
     // Adds contiguous rows into accumulators.
-    void (*fold)(of_grid to, of_grid from, int64_t rows, int64_t n, const of_role *role);
+    void (*fold)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
 } of_rectangles;

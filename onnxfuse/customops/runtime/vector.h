@@ -45,7 +45,7 @@ typedef i64 mask;
 #define OF_BY_LANE(like, expression)                                           \
     ({                                                                         \
         OF_PLAIN(like) lanes;                                                  \
-        for (int lane = 0; lane < OF_LANES; lane++) lanes[lane] = (expression); \
+        _Pragma("GCC unroll 128") for (int lane = 0; lane < OF_LANES; lane++) lanes[lane] = (expression); \
         lanes;                                                                 \
     })
 
@@ -270,7 +270,7 @@ OF_INLINE mask of_in_use(int64_t count) {
 }
 #define of_trap(number, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
 
-// The element of a buffer at each position, or 0 past its end. Most often the positions are consecutive.
+// The element of a buffer at each position; any element, or 0, for a position past its end. Most often the positions are consecutive.
 #define of_fetch(type, address, elements, positions)                                                \
     ({                                                                                              \
         const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];                  \
@@ -279,20 +279,23 @@ OF_INLINE mask of_in_use(int64_t count) {
         type fetched = {0};                                                                         \
         if (head < end && head + count <= end && !of_any(~of_equal(apart, of_const(i64, head)) & of_in_use(count))) \
             of_read((char *)&fetched, sizeof fetched, (const char *)(from + head), count * sizeof *from, count == OF_LANES); \
-        else                                                                                        \
-            for (int lane = 0; lane < OF_LANES; lane++)                                             \
-                if ((uint64_t)(positions)[lane] < end) fetched[lane] = from[(positions)[lane]];     \
+        else if (end) {                                                                             \
+            const u64 inside = of_select(of_less((u64)(positions), of_const(u64, end)), (u64)(positions), (u64){0}); \
+            fetched = OF_BY_LANE(fetched, from[inside[lane]]);                                      \
+        }                                                                                           \
         fetched;                                                                                    \
     })
 
 // A row's total has a share in each lane.
 #define of_update(total, value) (total = whole ? (value) : of_select(of_in_use(count), value, total))
-#define of_store_total(to, fold, total)                               \
-    do {                                                              \
-        OF_ELEMENT(OF_PLAIN(total)) shares[OF_LANES];                 \
-        __builtin_memcpy(shares, &total, sizeof shares);              \
-        OF_FOLD_LANES(fold, shares, OF_LANES);                        \
-        __builtin_memcpy(to, shares, sizeof *shares);                 \
+#define of_store_total(to, fold, total)                                                               \
+    do {                                                                                              \
+        _Pragma("GCC unroll 8") for (int half = OF_LANES / 2; half; half /= 2) {                      \
+            const OF_PLAIN(total) other = OF_BY_LANE(total, total[lane ^ half]);                      \
+            const mask wins = of_less(total, other) | (fold == OF_MAX ? ~of_equal(other, other) : (mask){0}); \
+            total = fold == OF_SUM ? total + other : fold == OF_PRODUCT ? total * other : of_select(wins, other, total); \
+        }                                                                                             \
+        __builtin_memcpy(to, &total, sizeof total[0]);                                                \
     } while (0)
 
 // The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with

@@ -56,7 +56,9 @@ def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> li
         if value.op != "load":
             return statements.declare(value)
         macro = "of_uniform" if value in uniform else "of_load"
-        return statements.declare(value, f"{macro}({SHORT_NAMES[value.dtype]}, {pointers[loads.index(value)]})")
+        return statements.declare(
+            value, f"{macro}({SHORT_NAMES[value.dtype]}, {pointers[loads.index(value)]})"
+        )
 
     before, inside = ([line for value in place for line in declare(value)] for place in each.places(uniform))
     after, anchor = [], "0, 1"
@@ -81,4 +83,10 @@ def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> li
         ")",
         *after,
     ]
-    return ["uint64_t faults = 0;", "for (int64_t row = 0; row < rows; row++) {", *indented(row), "}", "return faults;"]
+    return [
+        "uint64_t faults = 0;",
+        "for (int64_t row = 0; row < rows; row++) {",
+        *indented(row),
+        "}",
+        "return faults;",
+    ]

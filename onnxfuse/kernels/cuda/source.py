@@ -54,9 +54,14 @@ def _element(name: str, head: str, nest: Nest) -> list[str]:
     names = [_name(nest, number) for number in range(len(nest.operands))]
     for value, variable in zip(nest.loads, names, strict=False):
         statements.bind(value, variable)
-    parameters = [f"{SHORT_NAMES[x.dtype]} {'&' * (k >= len(nest.loads))}{names[k]}" for k, x in enumerate(nest.operands)]
+    parameters = [
+        f"{SHORT_NAMES[x.dtype]} {'&' * (k >= len(nest.loads))}{names[k]}"
+        for k, x in enumerate(nest.operands)
+    ]
     lines = statements.compute(stage.value for stage in nest.stages)
-    lines += [f"{names[k]} = {statements[stage.value]};" for k, stage in enumerate(nest.stages, len(nest.loads))]
+    lines += [
+        f"{names[k]} = {statements[stage.value]};" for k, stage in enumerate(nest.stages, len(nest.loads))
+    ]
     operands = ", ".join(_operand(nest, number) for number in range(len(names)))
     return [
         *function(f"OF_INLINE void {name}({', '.join(parameters)})", lines),
@@ -86,7 +91,9 @@ def _pass(nest: Nest, each: Pass) -> list[str]:
     numbers = {stage: k for k, stage in enumerate(nest.stages, len(nest.loads))}
     before, inside, after = [], [], []
     for number, x in enumerate(nest.loads):
-        read = f"team.template first<{_operand(nest, number)}>()" if each.once else f"{_name(nest, number)}[at]"
+        read = (
+            f"team.template first<{_operand(nest, number)}>()" if each.once else f"{_name(nest, number)}[at]"
+        )
         if x in nest.links:
             read = f"team.together ? {_name(nest, numbers[nest.links[x]])}.value : {read}"
         inside += statements.declare(x, read) if x in each.loads else []

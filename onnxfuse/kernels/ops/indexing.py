@@ -98,7 +98,9 @@ def pad(
     fill = x.graph.number(value, x.dtype) if constant is None else constant.scalar()
     # The innermost axis comes first, so that the outer borders are long runs.
     for axis in reversed(range(x.rank)):
-        before, after = (for_axis(x, axis, named, half, ZERO) for half in (widths[: len(named)], widths[len(named) :]))
+        before, after = (
+            for_axis(x, axis, named, half, ZERO) for half in (widths[: len(named)], widths[len(named) :])
+        )
         if before is after is ZERO:
             continue
         for width in before, after:
@@ -143,7 +145,9 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> 
     steps = clamp(select(steps > 0, steps, 0), 0, HUGE)
     down = convert(steps, I64)
     index = graph.index(graph.sized([choose(convert(down, F64) < steps, down + 1, down)]), (ONE,))
-    return each(lambda k, start, delta: start + convert(k, start.dtype) * delta, index, start.scalar(), delta.scalar())
+    return each(
+        lambda k, start, delta: start + convert(k, start.dtype) * delta, index, start.scalar(), delta.scalar()
+    )
 
 
 @tensor_op("ConstantOfShape", HOST, since=9)

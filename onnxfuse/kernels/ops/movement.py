@@ -261,6 +261,11 @@ def depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @tensor_op("SpaceToDepth")
 def space_to_depth(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
-    h, w, b, (n, c, _, _) = _in_blocks(x, 2, blocksize), _in_blocks(x, 3, blocksize), whole(blocksize), x.shape
+    h, w, b, (n, c, _, _) = (
+        _in_blocks(x, 2, blocksize),
+        _in_blocks(x, 3, blocksize),
+        whole(blocksize),
+        x.shape,
+    )
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return x.reshaped((n, c, h, b, w, b)).transposed(order).reshaped((n, c * b * b, h, w))

@@ -80,9 +80,14 @@ def layer_normalization(
 
 @tensor_op("RMSNormalization")
 @tensor_op("SimplifiedLayerNormalization")
-def rms_normalization(x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> list[Tensor]:
+def rms_normalization(
+    x: Tensor, scale: Tensor, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Tensor]:
     inverse = _inverse_deviation(x, _layer(x, axis, scale, stash_type), epsilon)
-    return [as_type(_scaled(x, inverse, scale), scale.dtype), as_type(inverse, F64 if stash_type == F64 else F32)]
+    return [
+        as_type(_scaled(x, inverse, scale), scale.dtype),
+        as_type(inverse, F64 if stash_type == F64 else F32),
+    ]
 
 
 @tensor_op("SkipLayerNormalization", domain=MICROSOFT)
@@ -112,13 +117,17 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, epsilon: floa
     return _normalised(x, _from(x, 2), epsilon, scale.per_channel(x.rank), bias.per_channel(x.rank))[0]
 
 
-def _group_normalization(x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float, wide: bool) -> Tensor:
+def _group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float, wide: bool
+) -> Tensor:
     """`wide` is whether the scale and the bias are for each channel, and not for each group."""
     if groups < 1 or scale.rank != 1 or bias.rank != 1:
         raise Unsupported("its inputs or attributes are not as expected")
     channels = x.shape[x.axis(1)]
     split = whole(groups), over(channels, whole(groups))
-    x.graph.require(same_size(split[1] * groups, channels), "{} channels do not make {} groups", channels, split[0])
+    x.graph.require(
+        same_size(split[1] * groups, channels), "{} channels do not make {} groups", channels, split[0]
+    )
     grouped = x.reshaped(x.resized(1, *split))
     for (size,) in scale.shape, bias.shape:
         wanted = channels if wide else split[0]
@@ -133,7 +142,9 @@ def group_normalization_18(x: Tensor, scale: Tensor, bias: Tensor, num_groups: i
 
 
 @tensor_op("GroupNormalization", since=21)
-def group_normalization(x: Tensor, scale: Tensor, bias: Tensor, num_groups: int, epsilon: float, stash_type: int) -> Tensor:
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, num_groups: int, epsilon: float, stash_type: int
+) -> Tensor:
     _layer(x, -1, scale, stash_type)
     return _group_normalization(x, scale, bias, num_groups, epsilon, wide=True)
 
