@@ -22,8 +22,8 @@ from onnxfuse.format.groups import label
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import ModelLike, Source, read
-from onnxfuse.rewriters.graphs import constant, is_op, operands
-from onnxfuse.rewriters.legality import host_operands
+from onnxfuse.rewriters.graphs import constant, is_op
+from onnxfuse.rewriters.legality import read_on_host
 
 
 def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
@@ -83,12 +83,7 @@ class _Launcher:
                 raise Unsupported(
                     f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
                 )
-        # The host reads the operands that set shapes, and all that those are computed from.
-        self._on_host: set[ir.Value] = set()
-        for node in reversed(self._nodes):
-            self._on_host.update(host_operands(node, source.model.opset_imports, backend))
-            if self._on_host.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
-                self._on_host.update(operands(node))
+        self._on_host = read_on_host(self._nodes, source.model.opset_imports, backend)
 
     def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         arrays = self._bind(inputs)

@@ -81,9 +81,8 @@ def table(rehearsal):
             times = {name: seconds(call, rehearsal) for name, call in found.items()}
             cells = [f"{times[name] * 1e6:,.0f}" if name in times else "" for name in COLUMNS]
             label = f"{size}, {'float16' if half else 'float32'}"
-            print(
-                f"| {workload.name} | {label} | {' | '.join(cells)} | {times['copy'] / times['onnxfuse']:.0%} |"
-            )
+            share = times["copy"] / times["onnxfuse"]
+            print(f"| {workload.name} | {label} | {' | '.join(cells)} | {share:.0%} |")
             sys.stdout.flush()
             gains += [times["PyTorch"] / times["onnxfuse"]] if "PyTorch" in times else []
     return (

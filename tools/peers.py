@@ -8,7 +8,10 @@ import onnx
 
 
 def function_of(model, xp, on_device):
-    """The graph as a Python function of arrays. `xp` is torch or jax.numpy; `on_device` converts a NumPy array."""
+    """The graph as a Python function of arrays.
+
+    `xp` is torch or jax.numpy; `on_device` converts a NumPy array.
+    """
     known = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     # Sizes, axes and scalars are plain Python, as in a model that was written for the peer.
     constants = {

@@ -21,7 +21,7 @@ class Workload:
     sizes: dict[str, dict[str, int]]
 
     def feeds(self, size):
-        """Besides SIZES there is "full": the large size, with its first free dimension grown to fill a GPU."""
+        """Besides SIZES there is "full": the large size, with one dimension grown to fill a GPU."""
         dims = dict(self.sizes["large" if size == "full" else size])
         if size == "full":
             first = next(iter(dims))

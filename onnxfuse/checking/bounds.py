@@ -1,4 +1,4 @@
-"""What an elementwise node must give, and by how much a right kernel may differ from that, element by element.
+"""What an elementwise node must give, and by how much a right kernel may differ from that.
 
 Each node may have the error that the numerics allow it. What that does to later nodes is found by evaluating
 them at the ends of their operands' ranges, so cancellation and steps need no tolerance of their own. Where
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -94,7 +94,8 @@ def elementwise(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]
         return [_cast(step, given)]
     first = given[op == "Where"]
     if op == "Pow" and first.error.any() and np.all(given[1].value == 2) and not given[1].error.any():
-        twice = Bounded(*np.broadcast_arrays(first.value, first.error, given[1].value)[:2], first.dtype)
+        base, error, _ = np.broadcast_arrays(first.value, first.error, given[1].value)
+        twice = Bounded(base, error, first.dtype)
         (square,) = elementwise(replace(step, op_type="Mul", version=14), [twice, twice])
         return [loosened(square, ULPS)]
     if (
@@ -138,6 +139,8 @@ def _propagate(
         vague = np.isinf(x.error) | (not gentle and x.error > _VAGUE * abs(x.value.astype(np.float64)))
         if op in _PERIODIC:
             vague |= x.error > _VAGUE
+        if op == "Mod":
+            vague = vague | (x.error > (0 if k else _VAGUE * abs(centre[1].astype(np.float64))))
         if op == "Pow" and k == 1:  # only a whole exponent suits a negative base
             vague = vague | ((x.error > 0) & np.signbit(centre[0]))
         if op == "Equal":
@@ -189,7 +192,7 @@ def _cast(step: Step, given: Sequence[Bounded]) -> Bounded:
     to = (
         given[1].dtype
         if step.op_type == "CastLike"
-        else helper.tensor_dtype_to_np_dtype(int(dict(step.attributes)["to"]))
+        else helper.tensor_dtype_to_np_dtype(cast(int, dict(step.attributes)["to"]))
     )
     if step.op_type == "BitCast":
         result = Bounded.exactly(x.value.astype(x.dtype).view(to))

@@ -52,7 +52,7 @@ def _split(x: Array, split: Any = None, *, outputs: int, axis: int = 0, num_outp
 
 
 def _concat(*parts: Array, axis: int) -> Array:
-    return np.concatenate([part for part in parts if part.shape[axis]] or parts[-1:], axis)
+    return np.concatenate([part for part in parts if part.shape[axis]] or parts[:1], axis)
 
 
 def _pad(
@@ -84,7 +84,7 @@ def _checked(indices: Array, size: int) -> Array:
 
 
 def _gather_elements(x: Array, indices: Array, axis: int = 0) -> Any:
-    places = list(np.indices(indices.shape))
+    places: list[Any] = list(np.indices(indices.shape))
     places[axis] = _checked(indices, x.shape[axis])
     return x[tuple(places)]
 
@@ -141,7 +141,7 @@ def _run(step: Step, arrays: Sequence[Array | None]) -> list[Array]:
 
 
 def moved(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
-    results = _run(step, [x and x.value for x in operands])
+    results = _run(step, [x.value if x else None for x in operands])
     if step.op_type in ("Shape", "Size", "ConstantOfShape"):
         return [Bounded.exactly(results[0])]
     data = {"Concat": range(len(operands)), "Pad": (0, 2), "Range": ()}.get(step.op_type, (0,))
@@ -151,7 +151,8 @@ def moved(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
     if any(x and x.error.any() for x in operands):
         unfilled = replace(step, attributes=tuple(pair for pair in step.attributes if pair[0] != "value"))
         errors = _run(
-            unfilled, [x and (np.asarray(x.error) if k in data else x.value) for k, x in enumerate(operands)]
+            unfilled,
+            [(np.asarray(x.error) if k in data else x.value) if x else None for k, x in enumerate(operands)],
         )
     dtype = next(x.dtype for x in operands if x)
     return [Bounded(value, error, dtype) for value, error in zip(results, errors, strict=True)]

@@ -1,4 +1,7 @@
-"""What reductions and norms must give. A kernel may add in any order, so each total has an error of its own."""
+"""What reductions and norms must give.
+
+A kernel may add in any order, so each total has an error of its own.
+"""
 
 from __future__ import annotations
 

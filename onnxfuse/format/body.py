@@ -35,8 +35,9 @@ MAX_ITEMS = 32
 class Input:
     """An input's type and rank. `unit` marks the axes expected to have size 1: a hint, never relied on.
 
-    An input with a `fixed` shape is read by the host, as a Reshape's second is. `typical` has likely figures for
-    the elements of such an input, and for the sizes of any other. It is a hint too, and not part of the hash.
+    An input with a `fixed` shape is read by the host, as a Reshape's second is. `typical` has likely figures
+    for the elements of such an input, and for the sizes of any other. It is a hint too, and not part of the
+    hash.
     """
 
     dtype: ir.DataType
@@ -79,7 +80,7 @@ class Constant:
 
     @classmethod
     def of(cls, tensor: ir.TensorProtocol) -> Constant:
-        return cls(tensor.dtype, tensor.shape.numpy(), tensor.tobytes())
+        return cls(tensor.dtype, tuple(tensor.shape.numpy()), tensor.tobytes())
 
     def numpy(self) -> Array:
         return np.frombuffer(self.data, self.dtype.numpy()).reshape(self.shape)
@@ -96,7 +97,10 @@ Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | Constant
 
 @dataclass(frozen=True)
 class Step:
-    """One node. Its operands are numbers: a body counts its inputs, its constants, then each step's results."""
+    """One node.
+
+    Its operands are numbers: a body counts its inputs, its constants, then each step's results.
+    """
 
     domain: str
     op_type: str

@@ -1,4 +1,7 @@
-"""What the kernel compiler tells the rewriters. Each function raises Unsupported for what can have no kernel."""
+"""What the kernel compiler tells the rewriters.
+
+Each function raises Unsupported for what can have no kernel.
+"""
 
 from __future__ import annotations
 

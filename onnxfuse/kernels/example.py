@@ -1,4 +1,7 @@
-"""Figures for a kernel's sizes that pass its checks. The scheduler plans for them, and the check starts from them."""
+"""Figures for a kernel's sizes that pass its checks.
+
+The scheduler plans for them, and the check starts from them.
+"""
 
 from __future__ import annotations
 

@@ -9,10 +9,10 @@ Equal values are one object, so common subexpressions merge as they are built. B
     address    attr: a Buffer
     broadcast  the size that two sizes broadcast to
     product    of two sizes; it saturates, so that no check is passed by an overflow
-    restride   args: old sizes, old strides, new sizes; attr: (old rank, the new axis whose stride it is, or -1
-               for whether there are such strides)
-    load       attr: a Buffer; args: an offset, and a stride for each of the last axes. The strides make every
-               index map. Without a Buffer, the value is the position itself: an index, or a number from the host
+    restride   args: old sizes, old strides, new sizes; attr: (old rank, the new axis whose stride it is,
+               or -1 for whether there are such strides)
+    load       attr: a Buffer; args: an offset, and a stride for each of the last axes, which make every
+               index map. Without a Buffer, the value is the position itself: an index, or a host's number
     fetch      args: (address, count, position), all of them element values; attr: the Buffer
     param      attr: position among a routine's parameters
     call       attr: a Routine

@@ -1,4 +1,4 @@
-"""Loop nests: stages that are expected to have one shape, with their axes lined up, in passes over the same rows.
+"""Loop nests: stages of one expected shape, with their axes lined up, in passes over the same rows.
 
 All of it is planned for an example. The runtime holds each nest against the real sizes, and runs its stages
 one by one if they do not agree, so a wrong expectation costs only time.
@@ -217,7 +217,7 @@ class _Draft:
             lambda k, axis: True,
         ):
             for k, axis in itertools.product(units, free):
-                if k not in chosen and axis not in chosen.values() and rule(k, axis):  # type: ignore[no-untyped-call]
+                if k not in chosen and axis not in chosen.values() and rule(k, axis):
                     chosen[k] = axis
         chosen.update(zip([k for k in units if k not in chosen], range(len(mine), MAX_RANK), strict=False))
         long = [k for figure in figures for k, size in enumerate(theirs) if size == figure]
@@ -239,12 +239,12 @@ class _Draft:
         return {axis: stride for axis, stride, size in moves if stride and size != 1}
 
     def _fits(self, stage: Stage, axes: Sequence[int], sources: Sequence[_Member], once: bool) -> bool:
-        """Whether it reduces what the nest does, and reads each earlier result just where that was written."""
+        """Whether it reduces what the nest does, and reads each earlier result where that was written."""
         if stage.fold and self.reduced not in (None, self._reduced(stage, axes)):
             return False
         for source in sources:
             target = source.stage.target
-            reads = [value for value in stage.values if value.attr is target.attr]
+            reads = [value for value in stage.values if value.attr == target.attr]
             # A CUDA thread holds the totals of its row, but not what other threads have stored.
             if self.writers[target.attr] > 1 or (self.device is Device.CUDA and not source.stage.fold):
                 return False
@@ -306,7 +306,7 @@ class _Draft:
             sizes,
             {x: self.example.of(strides_of(x, len(order))) for x in read + [s.target for s in stages]},
             frozenset(map(order.index, self.reduced or ())),
-            {x: stage for x in read for stage in stages if x.attr is stage.target.attr},
+            {x: stage for x in read for stage in stages if x.attr == stage.target.attr},
         )
 
 

@@ -1,4 +1,7 @@
-"""A tensor as the value of one element, for each of a few boxes. Index maps rewrite the loads in that value."""
+"""A tensor as the value of one element, for each of a few boxes.
+
+Index maps rewrite the loads in that value.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,8 @@ _END = whole(HUGE)
 class Piece:
     """`cuts` has a first index and an end for each axis, counted from the right, that it covers only part of.
 
-    Along an axis of size 1 no load moves, and a cut that reaches the end has none. So a piece broadcasts as it is.
+    Along an axis of size 1 no load moves, and a cut that reaches the end has none. So a piece broadcasts as
+    it is.
     """
 
     element: Value

@@ -41,7 +41,7 @@ def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
     needed = set(outputs)
     for stage in reversed(listed):
         needed |= stage.reads if stage.target.attr in needed else set()
-    listed = [stage for stage in listed if stage.target.attr in needed]
+    listed = [stage for stage in dict.fromkeys(listed) if stage.target.attr in needed]
     planned = tuple(nests(listed, example, device))
     scratch = tuple(dict.fromkeys(stage.target.attr for stage in listed if stage.target.attr not in outputs))
     private = frozenset(

@@ -1,4 +1,7 @@
-"""Arithmetic on sizes and strides, which the host does before any loop runs. What is obvious is not computed."""
+"""Arithmetic on sizes and strides, which the host does before any loop runs.
+
+What is obvious is not computed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A graph of tensors as a list of stages, each of which computes one value over one box and stores or reduces it."""
+"""A graph of tensors as stages, each of which computes one value over one box, to store or reduce it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ MAX_LOADS = 36
 
 @dataclass(frozen=True)
 class Stage:
-    """`target` says where the value goes, as a load would. A fold's has no stride along its `reduced` axes."""
+    """`target` says where the value goes, as a load would.
+
+    A fold's has no stride along its `reduced` axes.
+    """
 
     shape: Shape
     target: Value
@@ -170,7 +173,10 @@ class _Builder:
         return access.attr is not None and bool(self._example[_restride(access, old, new, -1)])
 
     def _restride(self, access: Value, old: Shape, new: Shape) -> Value:
-        """A load in a new shape. If the real sizes allow no such strides, it reads a copy that is made then."""
+        """A load in a new shape.
+
+        If the real sizes allow no such strides, it reads a copy that is made then.
+        """
         if len(access.args) == 1:
             return access
         if strides_of(access, len(old)) == dense(old):

@@ -19,7 +19,10 @@ _ESCAPES = [chr(byte) if byte in _HARMLESS else f"\\{byte:03o}" for byte in rang
 
 
 class Statements:
-    """Gives each value a variable, named after its op. `traps` are in the order of their bits in a block's result."""
+    """Gives each value a variable, named after its op.
+
+    `traps` are in the order of their bits in a block's result.
+    """
 
     def __init__(self, traps: Sequence[Value] = ()) -> None:
         self._traps = traps

@@ -1,4 +1,7 @@
-"""Shape arithmetic. It joins no group: each group that needs some gets a copy, which its prologue evaluates."""
+"""Shape arithmetic.
+
+It joins no group: each group that needs some gets a copy, which its prologue evaluates.
+"""
 
 from __future__ import annotations
 

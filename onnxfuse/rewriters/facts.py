@@ -23,7 +23,8 @@ class Fact:
 
     `proven` holds on every run. `expected` has the sizes that are likely fixed, and `typical` a likely
     figure for every size: these two steer choices that cost only time when they are wrong. So do
-    `items`, the likely elements of a shape. `content` is the whole of a small tensor that is the same on every run.
+    `items`, the likely elements of a shape. `content` is the whole of a small tensor that is the same on
+    every run.
     """
 
     dtype: ir.DataType

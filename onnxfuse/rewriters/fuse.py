@@ -111,7 +111,7 @@ class _Chooser:
         return result.expected if is_shared else None
 
     def _groups(self, nodes: Sequence[ir.Node]) -> list[Group]:
-        """The nodes as one group; as several if they are too much for one kernel; as none if that gains nothing."""
+        """One group; several if the nodes are too much for one kernel; none if that gains nothing."""
         own = set(nodes) - (set() if self._choices.fuse_all else self._free_views(nodes))
         results = [value for node in nodes if node in own for value in node.outputs]
         outputs = [value for value in results if self._arithmetic.is_needed_beyond(value, own)]

@@ -171,11 +171,11 @@ class _Host:
                     yield member
 
     def gemm_tails(self) -> Iterator[ir.Node]:
-        for node in self._all("Transpose"):
-            order, users = self._order(node), node.outputs[0].consumers()
+        for turn in self._all("Transpose"):
+            order, users = self._order(turn), turn.outputs[0].consumers()
             swaps = order == (*range(len(order) - 2), len(order) - 1, len(order) - 2)
             if swaps and users and all(is_op(user, "MatMul", "Gemm") or is_free(user) for user in users):
-                yield node
+                yield turn
         for product in self._all("MatMul", "Gemm"):
             node = only_consumer(product)
             if product.op_type == "MatMul":
@@ -191,7 +191,7 @@ class _Host:
                 yield node
 
     def attention(self) -> Iterator[ir.Node]:
-        """That of the first BERT exports, whose mask is (1 - mask) * -10000, from the norm before it onwards."""
+        """That of the first BERT exports, whose mask is (1 - mask) * -10000, with the norm before it."""
         for softmax in self._all("Softmax"):
             add = producer(softmax)
             scale = producer(add, 1) if add and is_op(add, "Add") else None
@@ -228,7 +228,7 @@ class _Host:
             yield from tail + scales + [n for n in bias if any(map(self._is_constant, operands(n)))]
 
     def between_transposes(self) -> Iterator[ir.Node]:
-        """onnxruntime pushes a Transpose through elementwise nodes to meet its inverse, and may then fuse more.
+        """onnxruntime pushes a Transpose through other nodes to meet its inverse, and may then fuse more.
 
         Where a reduction lies between the two, a group does better: it moves nothing either.
         """

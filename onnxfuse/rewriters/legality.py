@@ -17,7 +17,10 @@ from onnxfuse.rewriters.graphs import constant, is_op, operands
 
 
 class Backend(Protocol):
-    """What the rewriters need to know about kernels. All but `knows` raise Unsupported if there can be none."""
+    """What the rewriters need to know about kernels.
+
+    All but `knows` raise Unsupported if there can be none.
+    """
 
     def knows(self, domain: str, op_type: str) -> bool: ...
 
@@ -46,6 +49,16 @@ def host_operands(node: ir.Node, opsets: Mapping[str, int], backend: Backend) ->
     ]
 
 
+def read_on_host(nodes: Sequence[ir.Node], opsets: Mapping[str, int], backend: Backend) -> set[ir.Value]:
+    """If these nodes are to be one kernel: the operands that set shapes, and all that those come from."""
+    found: set[ir.Value] = set()
+    for node in reversed(nodes):
+        found.update(host_operands(node, opsets, backend))
+        if found.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
+            found.update(operands(node))
+    return found
+
+
 @dataclass(frozen=True)
 class Legality:
     facts: Facts
@@ -57,7 +70,7 @@ class Legality:
         return self.backend.is_vectorised(self._alone(node, ()))
 
     def computes_on_host(self, node: ir.Node) -> bool:
-        """Whether a kernel's prologue can evaluate the node, given its operands or, for Shape, their sizes."""
+        """Whether a prologue can evaluate the node, given its operands or, for Shape, their sizes."""
         try:
             given = () if is_op(node, "Shape", "Size") else operands(node)
             return self.backend.is_arithmetic_on_sizes(self._alone(node, given))
@@ -76,7 +89,8 @@ class Legality:
 
     def describe(self, value: ir.Value, on_host: bool = False) -> Input | Constant:
         tensor, fact = constant(value), self.facts[value]
-        # A body's constants are Constant nodes, which need the default domain, and opset 9 for all but floats.
+        # A body's constants are Constant nodes, which need the default domain, and opset 9 for all but
+        # floats.
         embeddable = self.opsets.get("", 0) >= (1 if fact.dtype.is_floating_point() else 9)
         is_small = tensor is not None and (tensor.size == 1 or (on_host and tensor.size <= MAX_ITEMS))
         if tensor is not None and is_small and fact.dtype != ir.DataType.STRING and embeddable:

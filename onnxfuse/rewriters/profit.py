@@ -23,6 +23,14 @@ WORTHWHILE = 1.3
 SLOW_ON_HOST = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}
 SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
+# The ops that move their bytes slower than a kernel does, and by at least what factor.
+SLOW_MOVERS = {
+    "Transpose": 1.5,
+    "Pad": 1.5,
+    "DepthToSpace": 4,
+    "SpaceToDepth": 4,
+    "InstanceNormalization": 1.5,
+}
 
 
 def saves_a_launch(nodes: Sequence[ir.Node], estimate: Estimate) -> bool:
@@ -39,7 +47,7 @@ def saves_time(
 ) -> bool:
     """On the CPU."""
     paid = [node for node in nodes if not is_free(node)]
-    host = sum(CALL + BYTE * _bytes_moved(node, facts) for node in paid)
+    host = sum(CALL + BYTE * SLOW_MOVERS.get(node.op_type, 1) * _bytes_moved(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]

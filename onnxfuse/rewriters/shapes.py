@@ -24,7 +24,8 @@ from onnxfuse.rewriters.graphs import attribute, constant, is_op, operands, smal
 Sizes = list[int | str | None]
 Known = tuple[int, Sizes | None]
 
-# What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by chance.
+# What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by
+# chance.
 LARGE = range(136, 392, 16)
 
 

@@ -82,9 +82,9 @@ def _key(node: ir.Node) -> Hashable:
 def _fold(node: ir.Node, graph: ir.Graph, facts: Facts) -> ir.Value | None:
     """The initializer that takes the place of the node's result, if that is known."""
     old = node.outputs[0] if node.outputs else None
-    if old not in facts or facts[old].content is None:
+    if old not in facts or (content := facts[old].content) is None:
         return None
-    new = ir.Value(name=old.name, const_value=ir.tensor(facts[old].content, name=old.name))
+    new = ir.Value(name=old.name, const_value=ir.tensor(content, name=old.name))
     facts[new] = facts[old]
     old.replace_all_uses_with(new)
     graph.register_initializer(new)

@@ -10,8 +10,8 @@ from onnxfuse.kernels.schedule import schedule
 from onnxfuse.modelfile.read import read
 from onnxfuse.modelfile.write import skeleton_of
 from onnxfuse.rewriters.fuse import Choices, fuse
-from onnxfuse.rewriters.graphs import constant, is_op, operands
-from onnxfuse.rewriters.legality import host_operands
+from onnxfuse.rewriters.graphs import constant, is_op
+from onnxfuse.rewriters.legality import read_on_host
 
 DOMAIN = "ai.onnxfuse.test"
 
@@ -53,11 +53,7 @@ def whole(model):
     source = read(model).model
 
     nodes = [node for node in source.graph if not is_op(node, "Constant")]
-    on_host, figures = set(), {}
-    for node in reversed(nodes):
-        on_host.update(host_operands(node, source.opset_imports, backend))
-        if on_host.intersection(node.outputs) and not is_op(node, "Shape", "Size"):
-            on_host.update(operands(node))
+    on_host, figures = read_on_host(nodes, source.opset_imports, backend), {}
 
     def figure(size):
         """A size named N40 is typically 40."""

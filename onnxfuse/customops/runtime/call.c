@@ -50,7 +50,8 @@ int64_t of_scratch(of_call *call, int64_t count, int64_t width) {
     enum { LINE = 64, SMALL = 64 * 1024 };
     if (call->failed) return 0;
     if (count > INT64_MAX / 2 / width) return of_fail(call, 0, "out of memory"), 0;
-    if (call->on_cuda || count * width > SMALL) return count ? (intptr_t)call->reserve(call, (size_t)(count * width)) : 0;
+    if (call->on_cuda || count * width > SMALL)
+        return count ? (intptr_t)call->reserve(call, (size_t)(count * width)) : 0;
     // Each block starts with the address of the one before it.
     char *block = malloc((size_t)(count * width) + 2 * LINE);
     if (!block) return of_fail(call, 0, "out of memory"), 0;

@@ -77,16 +77,19 @@ static view operand_view(const cursor *at, int k) {
     int64_t start = loop->start[k], offset = 0;
     unsigned axes = ~0u;
     if (role->is_private && loop->together) {
-        start = (intptr_t)at->memory + at->job->tiling.place[(k < loop->nest->loads ? role->source : k) - loop->nest->loads];
+        start = (intptr_t)at->memory +
+                at->job->tiling.place[(k < loop->nest->loads ? role->source : k) - loop->nest->loads];
         axes = loop->reduced;
     }
-    for (int axis = 0; axis < loop->rank; axis++) offset += axes >> axis & 1 ? at->origin[axis] * loop->strides[k][axis] : 0;
+    for (int axis = 0; axis < loop->rank; axis++)
+        offset += axes >> axis & 1 ? at->origin[axis] * loop->strides[k][axis] : 0;
     return (view){start + offset * unit(role), loop->strides[k]};
 }
 
 static view accumulators(const cursor *at, int store) {
     const of_tiling *tiling = &at->job->tiling;
-    return (view){(intptr_t)at->memory + tiling->place[store - at->job->loop->nest->loads], tiling->row_strides};
+    return (view){(intptr_t)at->memory + tiling->place[store - at->job->loop->nest->loads],
+                  tiling->row_strides};
 }
 
 // Copies a tile, or folds it if the role is a total's. A narrow one has one element in each row.
@@ -98,11 +101,14 @@ static void transfer(const cursor *at, view to, view from, const of_role *role, 
     int64_t index[OF_MAX_RANK];
     for (int axis = 1; axis < rank; axis++) {
         index[axis] = 0;
-        if (at->extents[axis] > at->extents[down] && at->extents[0] * at->extents[1] < TINY_RECTANGLE) down = axis;
+        if (at->extents[axis] > at->extents[down] && at->extents[0] * at->extents[1] < TINY_RECTANGLE)
+            down = axis;
     }
     for (int axis = 0; axis < rank;) {
-        const of_grid target = {to.start, to.strides[0], to.strides[down]}, source = {from.start, from.strides[0], from.strides[down]};
-        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(&target, &source, at->extents[down], narrow ? 1 : at->extents[0], role);
+        const of_grid target = {to.start, to.strides[0], to.strides[down]},
+                      source = {from.start, from.strides[0], from.strides[down]};
+        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(
+            &target, &source, at->extents[down], narrow ? 1 : at->extents[0], role);
         for (axis = 1; axis < rank; axis++) {
             if (axis == down) continue;
             const int64_t step = ++index[axis] < at->extents[axis] ? 1 : 1 - index[axis];
@@ -117,7 +123,8 @@ static void transfer(const cursor *at, view to, view from, const of_role *role, 
 // The strides of a staged tile. Returns its elements.
 static int64_t dense(const cursor *at, int64_t *strides) {
     int64_t elements = 1;
-    for (int axis = 0; axis < at->job->loop->rank; axis++) strides[axis] = elements, elements *= at->extents[axis];
+    for (int axis = 0; axis < at->job->loop->rank; axis++)
+        strides[axis] = elements, elements *= at->extents[axis];
     return elements;
 }
 
@@ -131,12 +138,15 @@ static void stage(const cursor *at, const of_port *port, view tile, int64_t elem
     const of_role *role = &loop->nest->roles[port->operand];
     const view from = operand_view(at, port->operand);
     contents *held = (contents *)(at->memory + port->slot - OF_LINE);
-    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] && held->start == from.start) return;
+    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] &&
+        held->start == from.start)
+        return;
     *held = (contents){from.start, at->extents[0], elements};
     if (role->feeds & loop->wanted)
         transfer(at, tile, from, role, port->narrow);
     else
-        memset((void *)(intptr_t)tile.start, 0, (size_t)((port->narrow ? at->extents[1] : elements) * role->width));
+        memset((void *)(intptr_t)tile.start, 0,
+               (size_t)((port->narrow ? at->extents[1] : elements) * role->width));
 }
 
 // A pass that has no block: each store is a load.
@@ -154,7 +164,8 @@ static void move_tile(cursor *at, const of_route *route) {
             transfer(at, operand_view(at, port->operand), from, &loop->nest->roles[source->operand], 0);
             continue;
         }
-        if (source->staged) stage(at, source, from = (view){(intptr_t)at->memory + source->slot, strides}, elements);
+        if (source->staged)
+            stage(at, source, from = (view){(intptr_t)at->memory + source->slot, strides}, elements);
         transfer(at, accumulators(at, port->operand), from, role, 0);
     }
 }
@@ -168,18 +179,22 @@ static void run_tile(cursor *at, const of_route *route) {
     const int64_t elements = dense(at, strides);
     for (int k = 0; k < route->ports; k++) {
         const of_port *port = &route->port[k];
-        const view tile = port->staged ? (view){(intptr_t)at->memory + port->slot, port->narrow ? NARROW : strides} : operand_view(at, port->operand);
+        const view tile = port->staged
+                              ? (view){(intptr_t)at->memory + port->slot, port->narrow ? NARROW : strides}
+                              : operand_view(at, port->operand);
         if (port->staged && k < route->loads) stage(at, port, tile, elements);
         data[k] = (char *)(intptr_t)tile.start;
         down[k] = tile.strides[1] * loop->nest->roles[port->operand].width;
     }
-    at->faults |= route->flat ? route->block(data, down, 1, elements) : route->block(data, down, at->extents[1], at->extents[0]);
+    at->faults |= route->flat ? route->block(data, down, 1, elements)
+                              : route->block(data, down, at->extents[1], at->extents[0]);
     for (int k = route->loads; k < route->ports; k++) {
         const of_port *port = &route->port[k];
         const of_role *role = &loop->nest->roles[port->operand];
         if (!port->staged || !(role->feeds & loop->wanted)) continue;
         const view tile = {(intptr_t)data[k], port->narrow ? NARROW : strides};
-        transfer(at, role->fold ? accumulators(at, port->operand) : operand_view(at, port->operand), tile, role, port->narrow);
+        transfer(at, role->fold ? accumulators(at, port->operand) : operand_view(at, port->operand), tile,
+                 role, port->narrow);
     }
 }
 
@@ -195,7 +210,10 @@ static const of_port *next_total(const of_loop *loop, const of_route *route, con
 static void start_totals(const cursor *at, const of_route *route) {
     for (const of_port *port = NULL; (port = next_total(at->job->loop, route, port));) {
         const of_role *role = &at->job->loop->nest->roles[port->operand];
-        union { double real; int64_t whole; } *totals = (void *)(intptr_t)accumulators(at, port->operand).start, identity;
+        union {
+            double real;
+            int64_t whole;
+        } *totals = (void *)(intptr_t)accumulators(at, port->operand).start, identity;
         if (role->is_real)
             identity.real = role->fold >= OF_MAX ? -__builtin_inf() : role->fold == OF_PRODUCT;
         else
@@ -210,7 +228,8 @@ static void finish_totals(cursor *at, const of_route *route) {
         view totals = accumulators(at, port->operand);
         if (plain.width == sizeof(float)) {
             float *rounded = (float *)(at->memory + port->slot);
-            for (int64_t k = 0; k < at->job->tiling.rows; k++) rounded[k] = (float)((const double *)(intptr_t)totals.start)[k];
+            for (int64_t k = 0; k < at->job->tiling.rows; k++)
+                rounded[k] = (float)((const double *)(intptr_t)totals.start)[k];
             totals.start = (intptr_t)rounded;
         }
         collapse(at);
@@ -245,7 +264,8 @@ static void run_segment(cursor *at, int64_t task) {
     const of_tiling *tiling = &at->job->tiling;
     const int64_t segment = task % tiling->segments;
     seek(at, ~at->job->loop->reduced, task / tiling->segments);
-    run_pieces(at, tiling->route, tiling->pieces * segment / tiling->segments, tiling->pieces * (segment + 1) / tiling->segments);
+    run_pieces(at, tiling->route, tiling->pieces * segment / tiling->segments,
+               tiling->pieces * (segment + 1) / tiling->segments);
     memcpy(at->job->partials + task * tiling->totals_bytes, at->memory, (size_t)tiling->totals_bytes);
 }
 
@@ -258,8 +278,10 @@ static void join_segments(cursor *at, int64_t group) {
         of_role wide = at->job->loop->nest->roles[port->operand];
         wide.width = 8;
         const int64_t totals = accumulators(at, port->operand).start, stride = tiling->totals_bytes;
-        const int64_t first = (intptr_t)at->job->partials + group * tiling->segments * stride + totals - (intptr_t)at->memory;
-        at->job->rectangles->fold(&(of_grid){totals, 1, 0}, &(of_grid){first, 1, stride / 8}, tiling->segments, tiling->rows, &wide);
+        const int64_t first =
+            (intptr_t)at->job->partials + group * tiling->segments * stride + totals - (intptr_t)at->memory;
+        at->job->rectangles->fold(&(of_grid){totals, 1, 0}, &(of_grid){first, 1, stride / 8},
+                                  tiling->segments, tiling->rows, &wide);
     }
     finish_totals(at, tiling->route);
 }
@@ -267,7 +289,8 @@ static void join_segments(cursor *at, int64_t group) {
 static void with_memory(job *work, void (*run)(cursor *, int64_t), int64_t number) {
     _Alignas(OF_LINE) char stack[STACK_BYTES];
     char *heap = work->tiling.bytes > STACK_BYTES ? malloc((size_t)work->tiling.bytes + OF_LINE) : NULL;
-    if (!heap && work->tiling.bytes > STACK_BYTES) return __atomic_store_n(&work->out_of_memory, 1, __ATOMIC_RELAXED);
+    if (!heap && work->tiling.bytes > STACK_BYTES)
+        return __atomic_store_n(&work->out_of_memory, 1, __ATOMIC_RELAXED);
     cursor at;
     at.job = work, at.faults = 0;
     at.memory = heap ? heap + OF_LINE - (uintptr_t)heap % OF_LINE : stack;
@@ -289,18 +312,22 @@ int of_run_on_cpu(of_call *call, of_loop *loop) {
     work.loop = loop, work.rectangles = RECTANGLES[call->isa], work.faults = 0, work.out_of_memory = 0;
     const of_tiling *tiling = &work.tiling;
     if (!of_tile(&work.tiling, loop, call)) return 0;
-    if (tiling->segments > 1) work.partials = (char *)(intptr_t)of_scratch(call, tiling->tasks, tiling->totals_bytes);
+    if (tiling->segments > 1)
+        work.partials = (char *)(intptr_t)of_scratch(call, tiling->tasks, tiling->totals_bytes);
     if (call->failed) return 1;
     if (tiling->tasks == 1)
         run_task(&work, 0);
     else
         call->parallel(call, run_task, &work, (size_t)tiling->tasks);
-    for (int64_t group = 0; tiling->segments > 1 && group < tiling->groups; group++) with_memory(&work, join_segments, group);
+    for (int64_t group = 0; tiling->segments > 1 && group < tiling->groups; group++)
+        with_memory(&work, join_segments, group);
 
     uint64_t traps = 0;
     for (int k = loop->nest->loads; k < loop->operands && work.faults; k++)
         if (loop->nest->roles[k].feeds & loop->wanted) traps |= loop->nest->roles[k].traps & work.faults;
-    if (traps) of_fail(call, loop->nest->errors[__builtin_ctzll(traps)].step, "%s", loop->nest->errors[__builtin_ctzll(traps)].message);
+    if (traps)
+        of_fail(call, loop->nest->errors[__builtin_ctzll(traps)].step, "%s",
+                loop->nest->errors[__builtin_ctzll(traps)].message);
     if (work.out_of_memory) of_fail(call, 0, "out of memory");
     return 1;
 }

@@ -1,4 +1,5 @@
-// Runs a planned nest on a GPU: chooses among the loops of maps.cuh and teams.cuh, and writes out their parameter.
+// Runs a planned nest on a GPU: chooses among the loops of maps.cuh and teams.cuh, and writes out their
+// parameter.
 
 #include "geometry.h"
 #include "kernel.h"
@@ -26,11 +27,13 @@ static int fits_32_bits(const of_loop *loop) {
 // floor(2**bits * (2**shift - size) / size) + 1 is the magic number.
 static of_axis divisor(uint64_t size, int bits) {
     const int shift = size > 1 ? 64 - __builtin_clzll(size - 1) : 0;
-    return (of_axis){size, (uint64_t)((((unsigned __int128)((1ull << shift) - size)) << bits) / size) + 1, shift};
+    return (of_axis){size, (uint64_t)((((unsigned __int128)((1ull << shift) - size)) << bits) / size) + 1,
+                     shift};
 }
 
 // The parameter is device.cuh's of_plan.
-static void launch(of_call *call, const of_loop *loop, int variant, int bits, of_geometry geometry, int64_t blocks, int64_t threads) {
+static void launch(of_call *call, const of_loop *loop, int variant, int bits, of_geometry geometry,
+                   int64_t blocks, int64_t threads) {
     struct {
         of_geometry geometry;
         uint64_t words[(PARAMETER_BYTES - sizeof(of_geometry)) / 8];
@@ -66,9 +69,11 @@ static int is_as_expected(const of_loop *loop) {
 static int fits_packs(const of_loop *loop, int lanes) {
     for (int k = 0; k < loop->operands; k++) {
         const of_role *role = &loop->nest->roles[k];
-        if (role->dense && !role->uniform && (!is_dense(loop, k) || loop->start[k] % (lanes * role->width))) return 0;
+        if (role->dense && !role->uniform && (!is_dense(loop, k) || loop->start[k] % (lanes * role->width)))
+            return 0;
     }
-    return is_as_expected(loop) && (loop->sizes[1] == 1 || loop->sizes[0] % lanes == 0 || loop->sizes[0] >= SHORT_ROW * lanes);
+    return is_as_expected(loop) &&
+           (loop->sizes[1] == 1 || loop->sizes[0] % lanes == 0 || loop->sizes[0] >= SHORT_ROW * lanes);
 }
 
 static void run_map(of_call *call, of_loop *loop) {
@@ -82,12 +87,14 @@ static void run_map(of_call *call, of_loop *loop) {
     if (narrow && second && of_least(loop->sizes[0], loop->sizes[second]) >= OF_TILE / 4) {
         of_move_axis(loop, second, 1);
         of_geometry tiles = {1, .rows = loop->sizes[1], .length = loop->sizes[0]};
-        for (int axis = 0; axis < loop->rank; axis++) tiles.total *= loop->sizes[axis] = of_parts(loop->sizes[axis], axis < 2 ? OF_TILE : 1);
+        for (int axis = 0; axis < loop->rank; axis++)
+            tiles.total *= loop->sizes[axis] = of_parts(loop->sizes[axis], axis < 2 ? OF_TILE : 1);
         return launch(call, loop, TILES, 32, tiles, tiles.total, OF_THREADS);
     }
     const int variant = !narrow ? ELEMENTS64 : fits_packs(loop, lanes) ? PACKS : ELEMENTS;
     const int64_t each = OF_THREADS * nest->depth * (variant == PACKS ? lanes : 2);
-    launch(call, loop, variant, narrow ? 32 : 64, (of_geometry){loop->rows}, of_parts(loop->rows, each), OF_THREADS);
+    launch(call, loop, variant, narrow ? 32 : 64, (of_geometry){loop->rows}, of_parts(loop->rows, each),
+           OF_THREADS);
 }
 
 static int64_t power_of_two(int64_t wanted, int64_t most) {
@@ -113,9 +120,11 @@ static int run_reduction(of_call *call, of_loop *loop) {
     if (split && loop->together && nest->passes > 1) return 0;
 
     const int narrow = fits_32_bits(loop);
-    const int held = narrow && reduced == 1 && loop->length && loop->length <= team * nest->depth && is_as_expected(loop);
+    const int held =
+        narrow && reduced == 1 && loop->length && loop->length <= team * nest->depth && is_as_expected(loop);
     const int variant = held ? HELD : narrow ? STREAMED : STREAMED64;
-    of_geometry whole = {blocks, 0, loop->rows, loop->length, loop->wanted, loop->together, team, columns, 1, 0, 0, nest->loads};
+    of_geometry whole = {blocks, 0, loop->rows, loop->length, loop->wanted, loop->together, team, columns,
+                         1,      0, 0,          nest->loads};
     if (split) {
         whole.partials = of_scratch(call, nest->stores * loop->rows * parts, 8);
         if (call->failed) return 1;

@@ -28,7 +28,8 @@ static cu_driver *cu;
 static int failed(of_call *call, int error, const char *function) {
     const char *name = NULL;
     if (!error || call->failed) return error;
-    return of_fail(call, 0, "%s failed: %s", function, cu->cuGetErrorName(error, &name) ? "unknown error" : name);
+    return of_fail(call, 0, "%s failed: %s", function,
+                   cu->cuGetErrorName(error, &name) ? "unknown error" : name);
 }
 #define FAILS(function, ...) failed(call, cu->function(__VA_ARGS__), #function)
 
@@ -37,8 +38,9 @@ static int connect_driver(of_call *call) {
     void *library = open_driver();
     if (!library) return of_fail(call, 0, "the CUDA driver cannot be loaded");
     cu_driver found, *copy, *none = NULL;
-#define CU_FIND(name, parameters) \
-    if (!(found.name = (int(*) parameters)find(library, #name))) return of_fail(call, 0, "the driver is older than CUDA 12");
+#define CU_FIND(name, parameters)                                \
+    if (!(found.name = (int(*) parameters)find(library, #name))) \
+        return of_fail(call, 0, "the driver is older than CUDA 12");
     CU_FUNCTIONS(CU_FIND)
     const int error = found.cuInit(0);
     if (error) return of_fail(call, 0, "cuInit failed with error %d", error);
@@ -64,7 +66,8 @@ static int load(of_call *call, const of_cuda *code, of_module *module) {
         return 1;
     const of_image *image = image_for(code, major, minor);
     if (!image)
-        return of_fail(call, 0, "no code for this GPU; run `onnxfuse build --device cuda --cuda-arch %d%d`", major, minor);
+        return of_fail(call, 0, "no code for this GPU; run `onnxfuse build --device cuda --cuda-arch %d%d`",
+                       major, minor);
     if (FAILS(cuLibraryLoadData, &module->library, image->data, NULL, NULL, 0, NULL, NULL, 0)) return 1;
     for (size_t k = 0; k < code->count; k++) {
         void *function;  // asking for it loads the code now, rather than in some later run
@@ -87,7 +90,9 @@ static const of_module *current_module(of_call *call) {
     if (!module) return of_fail(call, 0, "out of memory"), NULL;
     module->device = device;
     if (load(call, code, module)) return free(module), NULL;
-    while (!__atomic_compare_exchange_n(&code->loaded, &module->next, module, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {}
+    while (!__atomic_compare_exchange_n(&code->loaded, &module->next, module, 0, __ATOMIC_ACQ_REL,
+                                        __ATOMIC_ACQUIRE)) {
+    }
     return module;
 }
 
@@ -102,13 +107,15 @@ void of_launch(of_call *call, int entry, int64_t blocks, int threads, void *para
     enum { BLOCKS_EACH = 256 };
     // The thread's own context may be another GPU's, or none. cuStreamGetDevice would end a graph capture.
     void *context;
-    if (connect_driver(call) || FAILS(cuStreamGetCtx, call->stream, &context) || FAILS(cuCtxPushCurrent_v2, context))
+    if (connect_driver(call) || FAILS(cuStreamGetCtx, call->stream, &context) ||
+        FAILS(cuCtxPushCurrent_v2, context))
         return;
     const of_module *module = current_module(call);
     if (module) {
         const int64_t most = (int64_t)module->multiprocessors * BLOCKS_EACH;
         const unsigned grid = (unsigned)(blocks < most ? blocks : most);
-        FAILS(cuLaunchKernel, module->entries[entry], grid, 1, 1, threads, 1, 1, 0, call->stream, &parameter, NULL);
+        FAILS(cuLaunchKernel, module->entries[entry], grid, 1, 1, threads, 1, 1, 0, call->stream, &parameter,
+              NULL);
     }
     FAILS(cuCtxPopCurrent_v2, &context);
 }

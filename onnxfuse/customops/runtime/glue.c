@@ -65,7 +65,9 @@ static void *reserve(of_call *call, size_t bytes) {
     state->reserved = held;
     const void *memory;
     note(state, ORT(state->api, AllocatorGetInfo)(state->allocator, &memory));
-    if (!call->failed) note(state, ORT(state->api, KernelContext_GetScratchBuffer)(state->context, memory, bytes, &held->data));
+    if (!call->failed)
+        note(state,
+             ORT(state->api, KernelContext_GetScratchBuffer)(state->context, memory, bytes, &held->data));
     if (!call->failed && !held->data) of_fail(call, 0, "out of memory");
     return held->data;
 }
@@ -73,7 +75,8 @@ static void *reserve(of_call *call, size_t bytes) {
 static void free_reserved(run *state) {
     for (block *held = state->reserved, *next; held; held = next) {
         next = held->next;
-        if (held->data) ORT(state->api, ReleaseStatus)(ORT(state->api, AllocatorFree)(state->allocator, held->data));
+        if (held->data)
+            ORT(state->api, ReleaseStatus)(ORT(state->api, AllocatorFree)(state->allocator, held->data));
         free(held);
     }
 }
@@ -100,13 +103,16 @@ static ort_status *compute(void *instance, void *context) {
         const void *value;
         int type;
         TRY(ORT(self->api, KernelContext_GetInput)(context, k, &value));
-        TRY(ORT(self->api, GetTensorElementTypeAndShapeDataReference)(value, &type, &inputs[k].shape, &inputs[k].rank));
+        TRY(ORT(self->api, GetTensorElementTypeAndShapeDataReference)(value, &type, &inputs[k].shape,
+                                                                      &inputs[k].rank));
         if (type != kernel->types[k])
-            return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT, "an input's type is not the kernel's");
+            return ORT(self->api, CreateStatus)(ORT_ERROR_INVALID_ARGUMENT,
+                                                "an input's type is not the kernel's");
         TRY(ORT(self->api, GetTensorData)(value, &inputs[k].data));
     }
     run state = {.api = self->api, .allocator = self->allocator, .context = context};
-    state.call = (of_call){kernel, inputs, allocate, reserve, parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
+    state.call = (of_call){kernel,   inputs,         allocate,          reserve,
+                           parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
     if (state.call.on_cuda) TRY(ORT(self->api, KernelContext_GetGPUComputeStream)(context, &state.call.stream));
     const int failed = onnxfuse_run(&state.call);
     free_reserved(&state);
@@ -144,7 +150,8 @@ static int input_type(const ort_op *op, size_t k) { return kernel_of(op)->types[
 static int output_type(const ort_op *op, size_t k) { return kernel_of(op)->types[input_count(op) + k]; }
 static int required(const ort_op *op, size_t k) { return (void)op, (void)k, 0; }
 static int input_memory(const ort_op *op, size_t k) {
-    return ((const custom_op *)op)->on_cuda && kernel_of(op)->on_host >> k & 1 ? ORT_MEMORY_OF_HOST : ORT_MEMORY_OF_PROVIDER;
+    return ((const custom_op *)op)->on_cuda && kernel_of(op)->on_host >> k & 1 ? ORT_MEMORY_OF_HOST
+                                                                               : ORT_MEMORY_OF_PROVIDER;
 }
 static void destroy(void *instance) {
     node *self = instance;

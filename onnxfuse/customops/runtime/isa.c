@@ -14,7 +14,8 @@ int onnxfuse_isa(void) {
     __cpuid(1, a, b, c, d);
     if (!has(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return BASELINE;
     __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(saved, YMM_STATE) || !has(b, bit_AVX2)) return BASELINE;
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(saved, YMM_STATE) || !has(b, bit_AVX2))
+        return BASELINE;
     const unsigned avx512 = bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL;
     return has(saved, ZMM_STATE) && has(b, avx512) ? AVX512 : AVX2;
 }

@@ -33,7 +33,8 @@ struct of_call {
     const of_tensor *inputs;
     // Memory for an output. Sets `failed` if there is none.
     void *(*allocate)(of_call *call, size_t output, const int64_t *shape, size_t rank);
-    // Scratch memory where the tensors are, which the caller frees after the run. Sets `failed` if there is none.
+    // Scratch memory where the tensors are, which the caller frees after the run. Sets `failed` if there is
+    // none.
     void *(*reserve)(of_call *call, size_t bytes);
     // Runs task(argument, k) for each k below `count`, on any threads, and waits for them all.
     void (*parallel)(of_call *call, void (*task)(void *, size_t), void *argument, size_t count);

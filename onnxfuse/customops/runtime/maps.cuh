@@ -65,7 +65,8 @@ struct of_map {
             unsigned whole = 0;
             OF_UNROLLED for (int depth = 0; depth < Depth; depth++) {
                 const position at(plan, start + depth * apart);
-                if (at.flat + Lanes > total || !(flat || at.index[0] + Lanes <= (Index)plan.axes[0].size)) continue;
+                if (at.flat + Lanes > total || !(flat || at.index[0] + Lanes <= (Index)plan.axes[0].size))
+                    continue;
                 whole |= 1 << depth;
                 (held.fetch(depth, at), ...);
             }
@@ -116,7 +117,9 @@ OF_INLINE void of_tiles(const Plan &plan, Square... square) {
     for (u32 tile = blockIdx.x; tile < plan.total; tile += gridDim.x) {
         of_position<u32, Plan> at(plan, tile);
         const u32 left = at.index[0] * OF_TILE, top = at.index[1] * OF_TILE, lane = threadIdx.x % OF_TILE;
-        const auto go = [&](u32 x, u32 y) { return (at.index[0] = left + x) < plan.length && (at.index[1] = top + y) < plan.rows; };
+        const auto go = [&](u32 x, u32 y) {
+            return (at.index[0] = left + x) < plan.length && (at.index[1] = top + y) < plan.rows;
+        };
         constexpr u32 apart = OF_THREADS / OF_TILE;
         OF_UNROLLED for (u32 k = 0; k < OF_TILE; k += apart)
             if (const u32 x = k + threadIdx.x / OF_TILE; go(x, lane)) (square.fill(at, x, lane), ...);
@@ -135,9 +138,15 @@ OF_INLINE void of_tiled(const Plan &plan) {
     of_tiles<Element>(plan, of_square<Operand>()...);
 }
 
-#define OF_MAP(stem, element, lanes, depth, ...)                                                                        \
-    OF_ENTRY(stem##_packs, element##_plan, OF_THREADS) { of_map<element, u32, lanes, depth, __VA_ARGS__>::run(plan); }      \
-    OF_ENTRY(stem##_elements, element##_plan, OF_THREADS) { of_map<element, u32, 1, 2 * depth, __VA_ARGS__>::run(plan); }   \
-    OF_ENTRY(stem##_elements64, element##_plan, OF_THREADS) { of_map<element, u64, 1, 2 * depth, __VA_ARGS__>::run(plan); }
+#define OF_MAP(stem, element, lanes, depth, ...)                    \
+    OF_ENTRY(stem##_packs, element##_plan, OF_THREADS) {            \
+        of_map<element, u32, lanes, depth, __VA_ARGS__>::run(plan); \
+    }                                                               \
+    OF_ENTRY(stem##_elements, element##_plan, OF_THREADS) {         \
+        of_map<element, u32, 1, 2 * depth, __VA_ARGS__>::run(plan); \
+    }                                                               \
+    OF_ENTRY(stem##_elements64, element##_plan, OF_THREADS) {       \
+        of_map<element, u64, 1, 2 * depth, __VA_ARGS__>::run(plan); \
+    }
 #define OF_TILES(stem, element, ...) \
     OF_ENTRY(stem##_tiles, element##_plan, OF_THREADS) { of_tiled<element, __VA_ARGS__>(plan); }

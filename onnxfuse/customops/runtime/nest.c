@@ -13,7 +13,8 @@ static int is_once(const of_nest *nest, int store) {
 // A total has no stride along the axes that it reduces.
 static unsigned reduced_axes(const of_nest *nest, const of_operand *total) {
     unsigned axes = 0;
-    for (int axis = 0; axis < nest->rank; axis++) axes |= (unsigned)(total->shape[axis] != 1 && !total->strides[axis]) << axis;
+    for (int axis = 0; axis < nest->rank; axis++)
+        axes |= (unsigned)(total->shape[axis] != 1 && !total->strides[axis]) << axis;
     return axes;
 }
 
@@ -59,7 +60,9 @@ static void plan(of_loop *loop, const of_nest *nest, const of_operand *operands)
         int contiguous = rank && (loop->reduced >> (rank - 1) & 1) == is_reduced;
         for (int k = 0; k < loop->operands; k++) {
             const of_role *role = &nest->roles[k];
-            const int64_t stride = role->feeds & loop->wanted && !(role->is_private && loop->together) ? operands[k].strides[axis] : 0;
+            const int64_t stride = role->feeds & loop->wanted && !(role->is_private && loop->together)
+                                       ? operands[k].strides[axis]
+                                       : 0;
             loop->strides[k][rank] = stride;
             contiguous = contiguous && stride == loop->strides[k][rank - 1] * loop->sizes[rank - 1];
         }

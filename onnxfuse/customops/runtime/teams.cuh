@@ -1,7 +1,7 @@
 // The loops of a nest that reduces. A team of threads takes each row through all of the generated passes.
 //
-// A held row is loaded once, into registers; its one reduced axis is the plan's first. A streamed row may have any
-// length and axes, and each pass loads it again.
+// A held row is loaded once, into registers; its one reduced axis is the plan's first. A streamed row may
+// have any length and axes, and each pass loads it again.
 #pragma once
 
 #include "device.cuh"
@@ -57,7 +57,8 @@ struct of_team {
             OF_UNROLLED for (int slot = 0; slot < Slots; slot++) pass(of_slot{slot, place(slot) < (int)length});
         } else if (stores & plan.wanted) {
             const Index step = size * plan.parts;
-            _Pragma("unroll 2") for (Index k = part * size + member; k < length; k += step) pass(position(plan, base.flat + k));
+            _Pragma("unroll 2") for (Index k = part * size + member; k < length; k += step)
+                pass(position(plan, base.flat + k));
         }
     }
 
@@ -125,7 +126,9 @@ struct of_row {
         return held[slot / Team::lanes].lane[slot % Team::lanes];
     }
     OF_INLINE T operator[](const typename Team::position &at) const { return at.template get<Operand>(); }
-    OF_INLINE void put(of_slot at, T value) { held[at.number / Team::lanes].lane[at.number % Team::lanes] = value; }
+    OF_INLINE void put(of_slot at, T value) {
+        held[at.number / Team::lanes].lane[at.number % Team::lanes] = value;
+    }
     OF_INLINE void put(const typename Team::position &at, T value) { at.template put<Operand>(value); }
 
     OF_INLINE void finish() const {
@@ -148,14 +151,16 @@ struct of_total {
 
     OF_INLINE T &partial(u64 parts, u64 part) const {
         const auto &plan = team.plan;
-        return *(T *)((u64 *)plan.partials + ((Operand::number - plan.loads) * plan.rows + team.row) * parts + part);
+        return *(T *)((u64 *)plan.partials + ((Operand::number - plan.loads) * plan.rows + team.row) * parts +
+                      part);
     }
 
     OF_INLINE void finish() {
         const auto &plan = team.plan;
         if (!Team::slots && !plan.start[Operand::number]) return;
         if (!Team::slots && team.active)
-            for (u32 k = team.member; k < plan.gathered; k += team.size) value = of_combine(Fold, value, partial(plan.gathered, k));
+            for (u32 k = team.member; k < plan.gathered; k += team.size)
+                value = of_combine(Fold, value, partial(plan.gathered, k));
         value = team.combined(Fold, value);
         if (!team.leads()) return;
         if (!Team::slots && plan.parts > 1)

@@ -22,7 +22,8 @@ static int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> a
 static int is_needed(const of_loop *loop, int k) { return loop->nest->roles[k].feeds & loop->wanted; }
 static int is_local(const of_loop *loop, int k) { return loop->nest->roles[k].is_private && loop->together; }
 
-// The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs along.
+// The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs
+// along.
 static int choose_second_axis(of_loop *loop) {
     int second = loop->reduced && !is_reduced(loop, 0) ? __builtin_ctz(loop->reduced) : 0;
     for (int k = 0; k < loop->operands && !second; k++) second = of_across(loop, k);
@@ -43,7 +44,8 @@ static void connect(of_route *route, const of_loop *loop, const of_block *blocks
         route->loads += k < nest->loads;
         folds |= role->fold && nest->reduces_rows;
         // What is private has no strides yet. It is uniform just where it was expected to be.
-        if (role->uniform >> number & 1) expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
+        if (role->uniform >> number & 1)
+            expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
     }
     expected &= !folds || is_reduced(loop, 0);
     route->block = blocks[expected];
@@ -77,7 +79,8 @@ static int64_t staged_width(const of_tiling *tiling, const of_loop *loop) {
     int64_t bytes = 0;
     for (const of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
         for (const of_port *port = route->port; port < route->port + route->ports && !route->once; port++)
-            if (!port->narrow && !is_local(loop, port->operand) && (port->staged || !lies_right(route, port, loop, loop->sizes)))
+            if (!port->narrow && !is_local(loop, port->operand) &&
+                (port->staged || !lies_right(route, port, loop, loop->sizes)))
                 bytes += loop->nest->roles[port->operand].width;
     return bytes;
 }
@@ -107,7 +110,8 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
     }
     int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), LEAST_ROWS) : most;
     if (passes && loop->reduced && !is_reduced(loop, 0))
-        widest = of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
+        widest =
+            of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
     extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
     extents[1] = even(loop->sizes[1], (second ? most : shared) / extents[0], second ? 8 : 1);
     for (int axis = 2; axis < loop->rank; axis++) extents[axis] = 1;
@@ -125,7 +129,8 @@ static void place_private(of_tiling *tiling, of_loop *loop, int store, int once)
     for (int axis = 0; axis < loop->rank; axis++) {
         const int64_t stride = once && is_reduced(loop, axis) ? 0 : elements;
         for (int k = 0; k < loop->operands; k++)
-            if (k == store || (k < nest->loads && nest->roles[k].source == store)) loop->strides[k][axis] = stride;
+            if (k == store || (k < nest->loads && nest->roles[k].source == store))
+                loop->strides[k][axis] = stride;
         elements *= !is_reduced(loop, axis) ? tiling->extents[axis] : once ? 1 : loop->sizes[axis];
     }
     tiling->place[store - nest->loads] = take(tiling, elements * nest->roles[store].width);
@@ -151,10 +156,12 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
     for (of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
         for (of_port *port = route->port; port < route->port + route->ports; port++) {
             const of_role *role = &nest->roles[port->operand];
-            if (port->operand >= nest->loads && is_local(loop, port->operand)) place_private(tiling, loop, port->operand, route->once);
+            if (port->operand >= nest->loads && is_local(loop, port->operand))
+                place_private(tiling, loop, port->operand, route->once);
             port->staged |= !lies_right(route, port, loop, tiling->extents);
             // A block that sees the whole of each row gives the finished totals.
-            if (role->fold && port->narrow && tiling->pieces == 1 && !is_reduced(loop, 1)) port->staged = !is_needed(loop, port->operand);
+            if (role->fold && port->narrow && tiling->pieces == 1 && !is_reduced(loop, 1))
+                port->staged = !is_needed(loop, port->operand);
             const int64_t count = route->once ? tiling->rows : port->narrow ? tiling->extents[1] : elements;
             if (port->staged) port->slot = take(tiling, OF_LINE + count * role->width) + OF_LINE;
         }
@@ -164,7 +171,8 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
     const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
     const of_block *blocks = call->kernel->blocks[call->isa] + nest->first;
-    const int is_short = n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
+    const int is_short =
+        n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
     const int second = is_short ? 0 : choose_second_axis(loop);
     // A plain copy takes tiles of any rank as they are.
     const int flat = is_short || (!second && !loop->reduced && nest->passes == 1 && !blocks[1]);
@@ -176,15 +184,19 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
         work += nest->pass[pass].work * (nest->pass[pass].once ? loop->rows : total);
     }
     // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
-    tiling->tasks = work < 2 * call->grain ? 1 : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
+    tiling->tasks = work < 2 * call->grain
+                        ? 1
+                        : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
     choose_extents(tiling, loop, flat, second);
     lay_out(tiling, loop);
 
     tiling->segments = 1;
-    if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS && tiling->tasks > FEW_GROUPS * (tiling->routes > 1)) {
+    if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS &&
+        tiling->tasks > FEW_GROUPS * (tiling->routes > 1)) {
         if (tiling->routes > 1) return 0;
         tiling->segments = of_least(tiling->pieces, tiling->tasks);
     }
-    tiling->tasks = tiling->segments > 1 ? tiling->groups * tiling->segments : of_least(tiling->tasks, tiling->groups);
+    tiling->tasks =
+        tiling->segments > 1 ? tiling->groups * tiling->segments : of_least(tiling->tasks, tiling->groups);
     return 1;
 }

@@ -270,32 +270,36 @@ OF_INLINE mask of_in_use(int64_t count) {
 }
 #define of_trap(number, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
 
-// The element of a buffer at each position; any element, or 0, for a position past its end. Most often the positions are consecutive.
-#define of_fetch(type, address, elements, positions)                                                \
-    ({                                                                                              \
-        const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];                  \
-        const uint64_t head = (positions)[0], end = (elements)[0];                                  \
-        const i64 apart = (positions) - OF_BY_LANE(positions, lane);                                \
-        type fetched = {0};                                                                         \
-        if (head < end && head + count <= end && !of_any(~of_equal(apart, of_const(i64, head)) & of_in_use(count))) \
-            of_read((char *)&fetched, sizeof fetched, (const char *)(from + head), count * sizeof *from, count == OF_LANES); \
-        else if (end) {                                                                             \
-            const u64 inside = of_select(of_less((u64)(positions), of_const(u64, end)), (u64)(positions), (u64){0}); \
-            fetched = OF_BY_LANE(fetched, from[inside[lane]]);                                      \
-        }                                                                                           \
-        fetched;                                                                                    \
+// The element of a buffer at each position; any element, or 0, for a position past its end.
+// Most often the positions are consecutive.
+#define of_fetch(type, address, elements, positions)                                               \
+    ({                                                                                             \
+        const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];                 \
+        const u64 at = (u64)(positions), end = (u64)(elements);                                    \
+        const mask apart = ~of_equal(at - OF_BY_LANE(at, lane), of_const(u64, at[0]));             \
+        type fetched = {0};                                                                        \
+        if (at[0] < end[0] && at[0] + count <= end[0] && !of_any(apart & of_in_use(count))) {      \
+            const char *const run = (const char *)(from + at[0]);                                  \
+            of_read((char *)&fetched, sizeof fetched, run, count * sizeof *from, count == OF_LANES); \
+        } else if (end[0]) {                                                                       \
+            const u64 inside = of_select(of_less(at, end), at, (u64){0});                          \
+            fetched = OF_BY_LANE(fetched, from[inside[lane]]);                                     \
+        }                                                                                          \
+        fetched;                                                                                   \
     })
 
-// A row's total has a share in each lane.
+// A row's total has a share in each lane. Compilers turn the rounds that combine them into shuffles.
 #define of_update(total, value) (total = whole ? (value) : of_select(of_in_use(count), value, total))
-#define of_store_total(to, fold, total)                                                               \
-    do {                                                                                              \
-        _Pragma("GCC unroll 8") for (int half = OF_LANES / 2; half; half /= 2) {                      \
-            const OF_PLAIN(total) other = OF_BY_LANE(total, total[lane ^ half]);                      \
-            const mask wins = of_less(total, other) | (fold == OF_MAX ? ~of_equal(other, other) : (mask){0}); \
-            total = fold == OF_SUM ? total + other : fold == OF_PRODUCT ? total * other : of_select(wins, other, total); \
-        }                                                                                             \
-        __builtin_memcpy(to, &total, sizeof total[0]);                                                \
+#define of_store_total(to, fold, total)                                              \
+    do {                                                                             \
+        _Pragma("GCC unroll 8") for (int half = OF_LANES / 2; half; half /= 2) {     \
+            const OF_PLAIN(total) other = OF_BY_LANE(total, total[lane ^ half]);     \
+            const mask is_nan = fold == OF_MAX ? ~of_equal(other, other) : (mask){0}; \
+            total = fold == OF_SUM       ? total + other                             \
+                    : fold == OF_PRODUCT ? total * other                             \
+                                         : of_select(of_less(total, other) | is_nan, other, total); \
+        }                                                                            \
+        __builtin_memcpy(to, &total, sizeof total[0]);                               \
     } while (0)
 
 // The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with

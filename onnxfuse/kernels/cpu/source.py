@@ -41,7 +41,10 @@ def cpu_source(kernel: Kernel) -> str:
 
 
 def _widest(values: Sequence[Value]) -> int:
-    """The bytes in a lane. Float32 code uses float64 and indices only here and there, so those do not count."""
+    """The bytes in a lane.
+
+    Float32 code uses float64 and indices only here and there, so those do not count.
+    """
     has_floats = any(value.dtype.is_floating_point() for value in values)
     return max((width(v.dtype) for v in values if not (has_floats and v.dtype == I64)), default=8)
 

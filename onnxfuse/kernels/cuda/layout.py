@@ -1,4 +1,4 @@
-"""What a nest's CUDA source and its host code agree on: its variants, and how its operands are expected to lie."""
+"""What a nest's CUDA source and its host code agree on: its variants, and its operands' layouts."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def across(nest: Nest) -> list[Value]:
 
 
 def depth(nest: Nest) -> int:
-    """For each operand: how many elements of a row a thread holds, or else how many packs it has in flight."""
+    """For each operand: the elements of a row that a thread holds, or else the packs it has in flight."""
     if reduces(nest):
         varying = len(set(nest.loads) - uniform(nest) - set(nest.links))
         return next((slots for slots in (16, 8) if slots * varying <= HELD), 4)

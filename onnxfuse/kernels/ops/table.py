@@ -59,7 +59,10 @@ TABLE: dict[tuple[str, str], dict[int, Op]] = defaultdict(dict)
 def op(
     name: str, *roles: Role, since: int = 1, domain: str = "", usual: Role = Role.BROADCAST
 ) -> Callable[[Formula], Formula]:
-    """Define an op, from version `since` until its next definition. `usual` is the role of further operands."""
+    """Define an op, from version `since` until its next definition.
+
+    `usual` is the role of further operands.
+    """
 
     def register(formula: Formula) -> Formula:
         TABLE[domain, name][since] = Op(formula, roles, usual)
