@@ -1,4 +1,4 @@
-"""Fuses the elementwise subgraphs of ONNX models into generated kernels for onnxruntime."""
+"""Fuses the memory-bound subgraphs of ONNX models into generated kernels for onnxruntime."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from onnxfuse import pipeline
 from onnxfuse.customops import gpu, nvrtc, toolchain
 from onnxfuse.devices import Device
-from onnxfuse.errors import OnnxfuseError, about
+from onnxfuse.errors import OnnxfuseError, about, damage_reported
 from onnxfuse.modelfile.read import ModelLike, read
 from onnxfuse.pipeline import Progress, Result
 from onnxfuse.rewriters.fuse import Choices
@@ -46,10 +46,10 @@ def optimize(
         device: "cpu"; "cuda", which also builds CPU kernels; or "auto", which is "cuda" if a GPU is usable.
         cuda_architectures: Such as 80 and 90; by default, the common ones. Later GPUs are served by PTX.
         shapes: Typical shapes of inputs, by name. They steer what is fused, and never freeze the model.
-        inputs: Typical inputs, by name, to the same end.
+        inputs: Typical inputs, by name, to the same end. The check runs the model on them.
         skip: Op types and node names to leave out of groups.
         fuse_all: Group all that can be grouped, whether or not that is faster.
-        check: Compare each kernel with its ONNX nodes before anything is written.
+        check: Compare each kernel with its ONNX nodes, and the fused model with the original.
         progress: Called with a stage's name, and how many of how many of its pieces are done.
     """
     cuda = _cuda_targets(device, cuda_architectures)
@@ -60,12 +60,14 @@ def optimize(
     with about(model):
         progress("Reading", 0, 1)
         source = read(model)
-        samples = {**(shapes or {}), **{name: np.shape(array) for name, array in (inputs or {}).items()}}
+        arrays = {name: np.asarray(array) for name, array in (inputs or {}).items()}
+        samples = {**(shapes or {}), **{name: array.shape for name, array in arrays.items()}}
         skipped = sorted([skip] if isinstance(skip, str) else skip)
         typical = {name: tuple(map(int, samples[name])) for name in sorted(samples)}
         choices = Choices(Device.CUDA if cuda else Device.CPU, fuse_all, skipped, typical)
         _validate(source.model, choices)
-        return pipeline.run(source, Path(output), choices, cuda, check, progress)
+        with damage_reported():
+            return pipeline.run(source, Path(output), choices, cuda, arrays if check else None, progress)
 
 
 def build(
@@ -78,7 +80,7 @@ def build(
 ) -> Path:
     """Write a fused model's library again, from that model alone, and return its path."""
     cuda = _cuda_targets(device, cuda_architectures)
-    with about(fused):
+    with about(fused), damage_reported():
         return pipeline.rebuild(Path(fused), Path(output) if output else None, cuda, progress)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import json
 import re
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,7 +54,7 @@ def main(
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Fuse the elementwise subgraphs of ONNX models into generated kernels for onnxruntime."""
+    """Fuse the memory-bound subgraphs of ONNX models into generated kernels for onnxruntime."""
 
 
 @app.command()
@@ -77,7 +79,9 @@ def optimize(
     fuse_all: Annotated[
         bool, typer.Option("--fuse-all", help="Group all that can be, faster or not.")
     ] = False,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Do not check the kernels.")] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Check neither the kernels nor the model.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Write a fused model and the library of its kernels."""
@@ -133,11 +137,15 @@ def demo() -> None:
 
 @contextmanager
 def _one_line_errors() -> Iterator[None]:
+    # A pipeline's timeout then clears the drafts away, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         yield
     except OnnxfuseError as error:
         terminal.console(stderr=True).print(f"onnxfuse: {terminal.printable(str(error))}")
         raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _architectures(text: str) -> list[int]:

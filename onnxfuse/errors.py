@@ -14,6 +14,32 @@ class Unsupported(OnnxfuseError):
 
 
 @contextmanager
+def confined() -> Iterator[None]:
+    """An odd node, or a fault of our own, costs only the group at hand."""
+    try:
+        yield
+    except (ArithmeticError, LookupError, AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise Unsupported(f"its kernel could not be generated ({type(error).__name__}: {error})") from error
+
+
+@contextmanager
+def damage_reported() -> Iterator[None]:
+    """A damaged model can trip the libraries that read it in more ways than can be checked for."""
+    try:
+        yield
+    except (OnnxfuseError, OSError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        said = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0][:200]}"
+        raise OnnxfuseError(
+            f"it seems damaged ({said}); if onnxruntime runs it, please report this"
+        ) from error
+
+
+@contextmanager
 def about(subject: object) -> Iterator[None]:
     """Names the file that the errors in a block concern, and makes the system's errors ours."""
     prefix = f"{str(subject)!r}: " if isinstance(subject, str | os.PathLike) else ""

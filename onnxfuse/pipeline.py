@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,20 +13,22 @@ from typing import Any
 import onnx
 
 from onnxfuse import report
+from onnxfuse.checking import whole
 from onnxfuse.checking.check import Runner, WrongResult, check, runners
 from onnxfuse.customops import gpu, toolchain
-from onnxfuse.customops.build import build
+from onnxfuse.customops.build import build, failures
+from onnxfuse.customops.cache import loadable
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
 from onnxfuse.customops.toolchain import Toolchain
 from onnxfuse.errors import OnnxfuseError
-from onnxfuse.files import library_path, staged
+from onnxfuse.files import library_path, staged, staged_together
 from onnxfuse.format import groups
-from onnxfuse.format.body import Body
+from onnxfuse.format.body import Array, Body
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import Source, parse
-from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, write
+from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, weight_bytes, write
 from onnxfuse.rewriters.fuse import Choices, fuse
 
 # Told the stage, and how many of how many of its pieces are done.
@@ -41,33 +45,64 @@ class Result:
 
 
 def run(
-    source: Source, output: Path, choices: Choices, cuda: Sequence[Target], checked: bool, progress: Progress
+    source: Source,
+    output: Path,
+    choices: Choices,
+    cuda: Sequence[Target],
+    inputs: Mapping[str, Array] | None,
+    progress: Progress,
 ) -> Result:
+    """`inputs` holds any data that the user has for the check. If it is None, nothing is checked."""
     host = toolchain.host()
     weights = [output.with_name(f"{output.name}.data")] if needs_weights_file(source) else []
     library = library_path(output, host.suffix)
-    # The model goes into place last: whoever finds it finds the rest.
     files = [*weights, library, output]
     _check_destinations(files, source.files)
 
-    progress("Fusing", 0, 1)
-    before = skeleton_of(source)
-    refusals = {}
-    if not groups.calls(before):
-        domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(choices))}"
-        refusals = fuse(source.model, domain, backend, choices)
-    after = skeleton_of(source)
+    def save(folder: Path) -> Path:
+        write(source, folder / output.name, (folder / weights[0].name, weights[0].name) if weights else None)
+        return folder / output.name
 
-    content, verdicts = _library(after, host, cuda, checked, progress)
+    def vet(bodies: Sequence[Body]) -> dict[Body, str]:
+        return failures(list(map(schedule, bodies)), host, cuda, partial(progress, "Compiling"))
 
-    progress("Writing", 0, 1)
-    with staged(files) as drafts:
-        write(source, drafts[-1], (drafts[0], weights[0].name) if weights else None)
-        drafts[-2].write_bytes(content)
+    with staged_together(files) as folder:
+        obstacle = None if inputs is None else whole.obstacle(weight_bytes(source))
+        compares = inputs is not None and not obstacle
+        original = source.path or (save(Path(tempfile.mkdtemp(dir=folder))) if compares else None)
+
+        progress("Fusing", 0, 1)
+        before, refusals = skeleton_of(source), {}
+        if not groups.calls(before):
+            domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(choices))}"
+            refusals = fuse(source.model, domain, backend, choices, vet)
+        after = skeleton_of(source)
+        kernels, built = _library(after, host, cuda)
+
+        progress("Writing", 0, 1)
+        (folder / library.name).write_bytes(built)
+        draft = save(folder)
+        outcome = whole.Outcome("skipped" if inputs is None else "not compared", obstacle or "")
+        with ExitStack() as stack:
+            if original and compares:
+                job = whole.Job(
+                    original, draft, loadable(built, host.suffix), after, inputs or {}, choices.samples
+                )
+                comparison = stack.enter_context(whole.started(job))
+            verdicts = _verdicts(kernels if inputs is not None else [], built, after, cuda, progress)
+            if original and compares:
+                progress("Comparing", 0, 1)
+                outcome = comparison()
+
     left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
-    summary = report.summarise(before, after, left, verdicts, files[::-1], choices.device)
+    by_body = {kernel.body: verdicts.get(kernel.body) for kernel in kernels}
+    summary = report.summarise(before, after, left, by_body, files[::-1], choices.device)
+    summary["model_check"] = outcome._asdict()
     if cuda:
-        summary["cuda"] = {"targets": list(map(str, cuda)), "checked": checked and gpu.can_run(cuda)}
+        summary["cuda"] = {
+            "targets": list(map(str, cuda)),
+            "checked": inputs is not None and gpu.can_run(cuda),
+        }
     return Result(output, library, summary)
 
 
@@ -76,26 +111,40 @@ def rebuild(fused: Path, output: Path | None, cuda: Sequence[Target], progress: 
     output = output or library_path(fused, host.suffix)
     model = parse(fused)
     _check_destinations([output], [fused, fused.with_name(f"{fused.name}.data")])
-    content, _ = _library(model, host, cuda, True, progress)
-    with staged([output]) as (draft,):
-        draft.write_bytes(content)
+    kernels, built = _library(model, host, cuda, partial(progress, "Compiling"))
+    _verdicts(kernels, built, model, cuda, progress)
+    with staged(output) as draft:
+        draft.write_bytes(built)
     return output
 
 
 def _library(
-    model: onnx.ModelProto, host: Toolchain, cuda: Sequence[Target], checked: bool, progress: Progress
-) -> tuple[bytes, dict[Body, bool | None]]:
-    """A fused model's library, and for each kernel whether the check could compare any of its results."""
+    model: onnx.ModelProto,
+    host: Toolchain,
+    cuda: Sequence[Target],
+    progress: Callable[[int, int], None] | None = None,
+) -> tuple[list[Kernel], bytes]:
     domain, bodies = groups.stored(model)
-    kernels = [schedule(body) for body in bodies]
-    content = build(kernels, domain, host, cuda, partial(progress, "Compiling"))
-    verdicts: dict[Body, bool | None] = dict.fromkeys(bodies)
-    if checked:
-        library = Library(content, host.suffix)
-        for done, kernel in enumerate(kernels):
-            progress("Checking", done, len(kernels))
-            verdicts[kernel.body] = _check(kernel, runners(library, kernel, gpu.can_run(cuda)), model)
-    return content, verdicts
+    kernels = list(map(schedule, bodies))
+    return kernels, build(kernels, domain, host, cuda, progress)
+
+
+def _verdicts(
+    kernels: Sequence[Kernel],
+    built: bytes,
+    model: onnx.ModelProto,
+    cuda: Sequence[Target],
+    progress: Progress,
+) -> dict[Body, bool]:
+    """For each kernel, whether the check could compare any of its results."""
+    verdicts = {}
+    library = Library(built, toolchain.host().suffix) if kernels else None
+    for done, kernel in enumerate(kernels):
+        progress("Checking", done, len(kernels))
+        verdicts[kernel.body] = library is not None and _check(
+            kernel, runners(library, kernel, gpu.can_run(cuda)), model
+        )
+    return verdicts
 
 
 def _check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:

@@ -63,6 +63,9 @@ def show_changes(report: Mapping[str, Any]) -> None:
         f"Fused {_some(nodes, 'node')} into {_some(len(groups), 'group')} "
         f"for {report['device'].upper()}, with {_some(len(kernels), 'kernel')}. Check: {outcome}."
     )
+    whole = report["model_check"]
+    detail = f" ({printable(whole['detail'])})" if whole["detail"] else ""
+    console().print(f"Against the original model: {whole['outcome']}{detail}.")
     if cuda := report.get("cuda"):
         where = "checked on this GPU" if cuda["checked"] else "not run here"
         console().print(

@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ import pytest
 
 import onnxfuse
 from onnxfuse import OnnxfuseError, pipeline
+from onnxfuse.customops import build
 from onnxfuse.format.groups import PREFIX
 from onnxfuse.kernels.schedule import schedule
 from tests.support.models import kernel_of, normal, parse
@@ -130,3 +133,29 @@ def test_launch_splits_large_work_among_threads():
 def test_launch_says_what_is_wrong(graph, inputs, cause):
     with pytest.raises(OnnxfuseError, match=cause):
         onnxfuse.launch(parse(f"(float[N,M] x) => (float[N,M] y) {{ {graph} }}", w=normal(3)), inputs)
+
+
+def test_kernel_that_does_not_compile_costs_only_its_group(tmp_path, monkeypatch):
+    real = build.cpu_source
+    monkeypatch.setattr(
+        build, "cpu_source", lambda kernel: real(kernel) + "#error no\n" * (len(kernel.body.steps) == 3)
+    )
+    graph = "(float[N,N] x) => (float[N,N] y) { a = Exp(x)  b = Neg(a)  m = MatMul(b, b)  c = Abs(m)  d = Sqrt(c)  y = Neg(d) }"
+    report = onnxfuse.optimize(parse(graph), tmp_path / "out.onnx", device="cpu").report
+    assert [group["nodes"] for group in report["groups"]] == [["a", "b"]]
+    assert [left["node"] for left in report["left"] if "the C compiler failed" in left["reason"]] == [
+        "c",
+        "d",
+        "y",
+    ]
+
+
+def test_kill_between_the_renames_leaves_no_model(tmp_path, monkeypatch):
+    onnxfuse.optimize(model(), tmp_path / "out.onnx", check=False)
+    real = Path.replace
+    monkeypatch.setattr(
+        Path, "replace", lambda old, new: sys.exit() if new.name == "out.onnx" else real(old, new)
+    )
+    with pytest.raises(SystemExit):
+        onnxfuse.optimize(model(seed=1), tmp_path / "out.onnx", check=False)
+    assert not (tmp_path / "out.onnx").exists()

@@ -63,10 +63,14 @@ class _Sampler:
     def elements(self, example: Example) -> int:
         return max(example.count(tensor.shape) for tensor in self._kernel.tensors)
 
+    def _filled(self, example: Example) -> int:
+        return sum(example.count(output.shape) > 0 for output in self._kernel.outputs)
+
     def _changed(self, example: Example, sizes: Sequence[Value], figure: int) -> Example:
         new = example.with_(sizes, figure).repaired(self._kernel.checks, self._frozen)
         grows = self.elements(new) > max(self.elements(example), 16 * _ENOUGH)
-        return new if self.is_valid(new) and not (grows and self.is_valid(example)) else example
+        empties = figure and self._filled(new) < self._filled(example)
+        return new if self.is_valid(new) and not ((grows or empties) and self.is_valid(example)) else example
 
     def laid_out(self, layout: Shape) -> Example:
         example = self._start

@@ -10,11 +10,14 @@ from functools import partial
 from onnxfuse.customops import nvrtc
 from onnxfuse.customops.toolchain import RUNTIME, Toolchain
 from onnxfuse.devices import Device
+from onnxfuse.errors import OnnxfuseError
+from onnxfuse.format.body import Body
 from onnxfuse.kernels.cpu.source import cpu_source
 from onnxfuse.kernels.cuda.source import cuda_source, entries
 from onnxfuse.kernels.prologue import prologue
+from onnxfuse.kernels.reuse import in_place
 from onnxfuse.kernels.schedule import Kernel, schedule
-from onnxfuse.kernels.statements import c_string, indented, quoted
+from onnxfuse.kernels.statements import c_string, function, indented, quoted
 
 # Told how many of how many pieces of work are done.
 Progress = Callable[[int, int], None]
@@ -31,6 +34,27 @@ def build(
     work = [*runtime_jobs(kernels, domain, toolchain, bool(cuda)), *cpu_jobs(kernels, toolchain)]
     work += cuda_jobs(kernels, toolchain, cuda)
     return toolchain.link(run_jobs(work, progress))
+
+
+def failures(
+    kernels: Sequence[Kernel], toolchain: Toolchain, cuda: Sequence[nvrtc.Target], progress: Progress
+) -> dict[Body, str]:
+    """The kernels that do not compile, with the compiler's words. The others are then in the cache."""
+    found = {}
+
+    def attempt(body: Body, job: Job) -> bytes:
+        try:
+            return job()
+        except OnnxfuseError as error:
+            found[body] = str(error)
+            return b""
+
+    jobs = runtime_jobs([], "", toolchain, False)
+    for kernel in kernels:
+        own = cpu_jobs([kernel], toolchain) + cuda_jobs([kernel], toolchain, cuda)
+        jobs += [partial(attempt, kernel.body, job) for job in own]
+    run_jobs(jobs, progress)
+    return found
 
 
 Job = Callable[[], bytes]
@@ -86,14 +110,32 @@ def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], wi
         lines += prologue(kernel, f"{name}_on_cpu", Device.CPU)
         lines += [f"extern const of_block {', '.join(f'{block}[]' for block in blocks)};"]
         lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]
-        lines += _cuda_host(schedule(kernel.body, Device.CUDA)) if with_cuda else []
+        schedules = [kernel, *([schedule(kernel.body, Device.CUDA)] if with_cuda else [])]
+        lines += _cuda_host(schedules[-1]) if with_cuda else []
+        lines += _in_place(name, in_place(schedules))
         on_host = sum(1 << k for k, kind in enumerate(kernel.body.inputs) if kind.fixed is not None)
         fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", hex(on_host)]
-        fields += [f"{name}_on_cpu", f"{{{', '.join(blocks)}}}", f"&{name}_cuda" if with_cuda else 0]
+        fields += [
+            f"{name}_in_place",
+            f"{name}_on_cpu",
+            f"{{{', '.join(blocks)}}}",
+            f"&{name}_cuda" if with_cuda else 0,
+        ]
         table.append(f"{{{', '.join(map(str, fields))}}},")
     lines += [f"const char of_domain[] = {quoted(domain)};"]
     lines += ["const of_kernel of_kernels[] = {", *indented([*table, "{0},"]), "};"]
     return "\n".join(lines) + "\n"
+
+
+def _in_place(name: str, pairs: Sequence[tuple[int, int]]) -> list[str]:
+    """onnxruntime does not tell this function which op it is asking about, so each kernel has its own."""
+    xs, ys = (", ".join(str(pair[side]) for pair in pairs) or 0 for side in (0, 1))
+    lines = [
+        f"static int xs[] = {{{xs}}}, ys[] = {{{ys}}};",
+        "*inputs = xs, *outputs = ys;",
+        f"return {len(pairs)};",
+    ]
+    return function(f"static size_t {name}_in_place(int **inputs, int **outputs)", lines)
 
 
 def _cuda_host(kernel: Kernel) -> list[str]:

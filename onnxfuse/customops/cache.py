@@ -40,5 +40,5 @@ def loadable(library: bytes, suffix: str) -> Path:
 
 
 def _put(path: Path, content: bytes) -> None:
-    with staged([path]) as (draft,):
+    with staged(path) as draft:
         draft.write_bytes(content)

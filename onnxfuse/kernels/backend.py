@@ -38,12 +38,6 @@ def is_arithmetic_on_sizes(body: Body) -> bool:
 
 
 def estimate(body: Body, device: Device) -> Estimate:
-    return _estimate(body, device, body.inputs)
-
-
-@lru_cache(maxsize=4096)
-def _estimate(body: Body, device: Device, inputs: object) -> Estimate:
-    """`inputs` tells apart bodies that differ only in their typical sizes."""
     kernel = schedule(body, device)
     if device is not Device.CPU:
         schedule(body)  # a library for a GPU serves the CPU too

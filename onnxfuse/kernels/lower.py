@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxfuse.errors import Unsupported
+from onnxfuse.errors import Unsupported, confined
 from onnxfuse.format.body import MAX_INPUTS, MAX_STEPS, Body, Constant, Input, Step
 from onnxfuse.kernels import ops
 from onnxfuse.kernels.dtypes import I64, SUPPORTED, in_memory
@@ -34,6 +34,7 @@ class Lowered:
     checks: tuple[Check, ...]
 
 
+@confined()
 def lower(body: Body) -> Lowered:
     """Raises Unsupported, with the reason, if the body cannot be a kernel."""
     if len(body.steps) > MAX_STEPS or len(body.inputs) > MAX_INPUTS:

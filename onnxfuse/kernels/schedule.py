@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from onnxfuse.devices import Device
+from onnxfuse.errors import confined
 from onnxfuse.format.body import Body
 from onnxfuse.kernels.example import Example, typical
 from onnxfuse.kernels.ir import Buffer
@@ -31,6 +33,13 @@ class Kernel:
 
 
 def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
+    return _schedule(body, device, body.inputs)
+
+
+@lru_cache(maxsize=512)
+@confined()
+def _schedule(body: Body, device: Device, inputs: object) -> Kernel:
+    """`inputs` tells apart bodies that differ only in their typical sizes."""
     lowered = lower(body)
     example = typical(body, lowered.checks)
     outputs = tuple(Buffer(f"y{k}", tensor.dtype, tensor.shape) for k, tensor in enumerate(lowered.outputs))

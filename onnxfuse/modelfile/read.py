@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from onnxfuse.errors import OnnxfuseError
+from onnxfuse.errors import OnnxfuseError, damage_reported
 from onnxfuse.format.protos import tensors
 from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.weights import Weights
@@ -44,6 +44,11 @@ def read(given: ModelLike) -> Source:
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     proto = parse(path) if path else _copy(given)
     weights = Weights(path.parent, path.resolve().parent) if path else _weights_of(given)
+    with damage_reported():
+        return _source(proto, weights, path)
+
+
+def _source(proto: onnx.ModelProto, weights: Weights, path: Path | None) -> Source:
     if not (proto.ir_version and proto.HasField("graph") and proto.opset_import):
         raise OnnxfuseError("it is not an ONNX model, or is cut short: it lacks a graph or its opsets")
     if proto.ir_version > onnx.IR_VERSION:
@@ -110,3 +115,6 @@ def _validate(model: ir.Model) -> None:
     for value in [*used, *model.graph.outputs]:
         if not (value.producer() or value.is_graph_input() or value.is_initializer()):
             raise OnnxfuseError(f"it is not a valid model: nothing defines {value.name!r}")
+    for held in (held for node in model.graph.all_nodes() for held in node.attributes.values()):
+        if held.type == ir.AttributeType.UNDEFINED:
+            raise OnnxfuseError(f"it is not a valid model: the attribute {held.name!r} has no type")

@@ -27,6 +27,10 @@ def needs_weights_file(source: Source) -> bool:
     return external or _too_large(source) or any(map(uses_external_data, tensors(skeleton_of(source))))
 
 
+def weight_bytes(source: Source) -> int:
+    return sum(tensor.nbytes for tensor in _initializers(source) if tensor.dtype != ir.DataType.STRING)
+
+
 def digest(source: Source, salt: str) -> str:
     """Tells a model from every other, even from a fine-tune of itself."""
     state = hashlib.sha256(salt.encode())

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
 from onnxfuse.devices import Device
 from onnxfuse.errors import Unsupported
+from onnxfuse.format.body import Body
 from onnxfuse.format.groups import is_group, label
 from onnxfuse.rewriters.arithmetic import ShapeArithmetic
 from onnxfuse.rewriters.graphs import is_op, is_view, operands, small_constant
 from onnxfuse.rewriters.host import left_to_host
+from onnxfuse.rewriters.inlining import inline
 from onnxfuse.rewriters.legality import Backend, Legality
 from onnxfuse.rewriters.outline import Group, outline
 from onnxfuse.rewriters.partition import partition
 from onnxfuse.rewriters.profit import saves_a_launch, saves_time
+from onnxfuse.rewriters.respelling import respell
 from onnxfuse.rewriters.shapes import infer
-from onnxfuse.rewriters.tidy import tidy
+from onnxfuse.rewriters.tidy import remove_unused, tidy
 
 
 @dataclass(frozen=True)
@@ -30,21 +34,49 @@ class Choices:
     skip: Collection[str] = ()
     samples: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
+    def skips(self, node: ir.Node) -> bool:
+        return node.op_type in self.skip or label(node) in self.skip
 
-def fuse(model: ir.Model, domain: str, backend: Backend, choices: Choices) -> dict[ir.Node, str]:
+
+# Given the bodies of the groups, it returns those that cannot be built, each with the reason.
+Vetter = Callable[[Sequence[Body]], Mapping[Body, str]]
+
+
+def fuse(
+    model: ir.Model, domain: str, backend: Backend, choices: Choices, vet: Vetter = lambda bodies: {}
+) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
     _keep_initializers_constant(model)
+    inline(model, backend.knows, choices.skip)
     facts = infer(model, choices.samples)
     tidy(model, facts)
+    respelt = (
+        {} if choices.fuse_all or choices.device is Device.CUDA else respell(model, facts, choices.skips)
+    )
+    remove_unused(model, ())
     legality, folded = Legality(facts, model.opset_imports, backend), set[ir.Value]()
     choosers = [_Chooser(graph, legality, choices, folded) for graph in model.graphs()]
-    outline(model, [group for chooser in choosers for group in chooser.groups()], facts, domain)
-    refusals = {node: reason for chooser in choosers for node, reason in chooser.refusals.items()}
+    groups = _with_shared_bodies([group for chooser in choosers for group in chooser.groups()])
+    refusals = {node: reason for chooser in choosers for node, reason in chooser.refusals.items()} | respelt
+    failures = vet(list(dict.fromkeys(group.extract.body for group in groups)))
+    for extract in (group.extract for group in groups if group.extract.body in failures):
+        refusals.update(dict.fromkeys(extract.nodes, failures[extract.body]))
+    outline(model, [group for group in groups if group.extract.body not in failures], facts, domain)
     return {
         node: refusals.get(node, "onnxruntime has this view for free")
         for node in model.graph.all_nodes()
         if not is_group(node)
     }
+
+
+def _with_shared_bodies(groups: Sequence[Group]) -> list[Group]:
+    """Equal bodies have one kernel, which is planned for the largest of their typical sizes."""
+    by_size = sorted(
+        groups,
+        key=lambda group: sum(math.prod(x.typical) for x in group.extract.body.inputs if x.fixed is None),
+    )
+    chosen = {group.extract.body.name: group.extract.body for group in by_size}
+    return [replace(g, extract=replace(g.extract, body=chosen[g.extract.body.name])) for g in groups]
 
 
 def _keep_initializers_constant(model: ir.Model) -> None:
@@ -82,15 +114,12 @@ class _Chooser:
         parts = partition(self._graph, fusible, self._arithmetic, is_input, self._shared_read)
         return [group for nodes in parts for group in self._groups(nodes)]
 
-    def _is_skipped(self, node: ir.Node) -> bool:
-        return node.op_type in self._choices.skip or label(node) in self._choices.skip
-
     def _is_evaluable(self, node: ir.Node) -> bool:
         is_result = self._choices.fuse_all and any(value.is_graph_output() for value in node.outputs)
-        return not (is_result or self._is_skipped(node)) and self._legality.computes_on_host(node)
+        return not (is_result or self._choices.skips(node)) and self._legality.computes_on_host(node)
 
     def _refusal(self, node: ir.Node) -> str | None:
-        if self._is_skipped(node):
+        if self._choices.skips(node):
             return "skipped on request"
         if is_op(node, "Constant"):
             return "a constant"

@@ -37,6 +37,7 @@ def test_declarations_match_onnxruntimes_header():
             f'_Static_assert(offsetof(OrtCustomOp, {name}) == offsetof(ort_op, {name}), "");'
             for name in fields
         ),
+        '_Static_assert(OrtMemTypeCPUInput == +ORT_MEMORY_OF_HOST && OrtMemTypeDefault == +ORT_MEMORY_OF_PROVIDER, "");',
         '_Static_assert(sizeof(OrtCustomOp) == sizeof(ort_op), "");',
         '_Static_assert(ORT_FAIL == +ORT_ERROR_FAIL && ORT_INVALID_ARGUMENT == +ORT_ERROR_INVALID_ARGUMENT, "");',
     ]

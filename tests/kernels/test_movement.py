@@ -48,6 +48,13 @@ def test_slice_takes_its_bounds_at_run_time():
     )
 
 
+def test_backward_slice_of_nothing():
+    model = parse(
+        "(float[N] x) => (float[?] y) { y = Slice(x, a, b, a, s) }", a=ints(0), b=ints(-9), s=ints(-1)
+    )
+    assert_runs_like_original(model, {"x": normal(0)}, {"x": normal(3)})
+
+
 def test_slice_of_one_element_broadcasts():
     model = parse(
         "(float[N] x, float[M] z) => (float[?] y) { s = Slice(x, a, b)  y = Add(s, z) }",

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from tests.support.models import grouped_ops, normal, parse, rewritten
-from tests.support.running import library_for
+from tests.support.running import host_session, library_for
 
 IMAGE, ROWS = "float[1,32,8,8]", "float[B,T,32]"
 WEIGHTS = {
@@ -91,3 +91,21 @@ def test_shape_arithmetic_is_left():
     model = parse("""(float[N,M] x) => (float[?,?] y) <int64 k = {2}> {
         s = Shape(x)  a = Mul(s, k)  b = Div(a, k)  y = Reshape(x, b) }""")
     assert grouped_ops(model) == []
+
+
+@pytest.mark.parametrize("tail", ["p = Mul(a, r)  h = Div(p, six)", "p = Div(r, six)  h = Mul(p, a)"])
+def test_hard_swish_is_respelt_and_needs_no_reorders(tail, tmp_path):
+    nodes = f"a = {CONV}(x, w)  s = Add(a, three)  r = Clip(s, none, six)  {tail}  y = {CONV}(h, w)"
+    model = parse(
+        f"({IMAGE} x) => (float[] y) <float none = {{0}}, float three = {{3}}, float six = {{6}}> {{ {nodes} }}",
+        **WEIGHTS,
+    )
+    fused, reasons = rewritten(model)
+    assert [node.op_type for node in fused.graph.node] == ["Conv", "HardSigmoid", "Mul", "Conv"]
+    assert "respelt" in reasons["h"]
+    assert host_ops(fused, tmp_path / "a.onnx")["ReorderInput"] <= 1
+    feeds = {"x": normal(1, 32, 8, 8) / 8}
+    np.testing.assert_allclose(
+        host_session(fused).run(None, feeds), host_session(model).run(None, feeds), atol=1e-4
+    )
+    assert "HardSigmoid" not in [node.op_type for node in rewritten(model, skip=["Clip"])[0].graph.node]

@@ -153,6 +153,7 @@ static int input_memory(const ort_op *op, size_t k) {
     return ((const custom_op *)op)->on_cuda && kernel_of(op)->on_host >> k & 1 ? ORT_MEMORY_OF_HOST
                                                                                : ORT_MEMORY_OF_PROVIDER;
 }
+static void keep(int *inputs, int *outputs) { (void)inputs, (void)outputs; }
 static void destroy(void *instance) {
     node *self = instance;
     ORT(self->api, ReleaseAllocator)(self->allocator);
@@ -193,6 +194,8 @@ static ort_status *fill(registry *self) {
             .CreateKernelV2 = create,
             .KernelComputeV2 = compute,
             .KernelDestroy = destroy,
+            .GetMayInplace = of_kernels[k].in_place,
+            .ReleaseMayInplace = keep,
         };
         for (int on_cuda = 0; on_cuda <= onnxfuse_has_cuda(); on_cuda++) {
             self->ops[2 * k + on_cuda] = (custom_op){op, &of_kernels[k], isa, on_cuda};

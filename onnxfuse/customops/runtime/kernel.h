@@ -83,6 +83,8 @@ struct of_kernel {
     size_t inputs, outputs;
     const uint8_t *types;  // ONNX's numbers, for the inputs and then the outputs
     uint32_t on_host;      // a bit for each input that the prologue reads
+    // How many outputs may have an input's memory, if it has the same size; and which.
+    size_t (*in_place)(int **inputs, int **outputs);
     int (*prologue)(of_call *call);
     const of_block *blocks[OF_MAX_ISAS];  // for each pass, the general variant and the expected one
     of_cuda *cuda;                        // null in a library for the CPU alone

@@ -70,5 +70,7 @@ struct ort_op {
     ort_status *(*CreateKernelV2)(const ort_op *op, ort_api *api, const void *info, void **kernel);
     ort_status *(*KernelComputeV2)(void *kernel, void *context);
     void *InferOutputShapeFn, *GetStartVersion, *GetEndVersion;
-    void *GetMayInplace, *ReleaseMayInplace, *GetAliasMap, *ReleaseAliasMap;
+    size_t (*GetMayInplace)(int **inputs, int **outputs);
+    void (*ReleaseMayInplace)(int *inputs, int *outputs);
+    void *GetAliasMap, *ReleaseAliasMap;
 };

@@ -15,6 +15,7 @@ from onnxfuse.kernels.functions.casts import decode
 from onnxfuse.kernels.ir import Value, make
 from onnxfuse.kernels.ops.table import Role, tensor_op
 from onnxfuse.kernels.sizes import (
+    FALSE,
     HUGE,
     ONE,
     TRUE,
@@ -140,7 +141,7 @@ def slice_(
         step = most(least(step, whole(HUGE)), whole(-HUGE))
         last = choose(back, size - 1, size)
         start, end = (choose(is_negative(place), place + size, place) for place in (start, end))
-        start = ZERO if start is ZERO else least(most(start, ZERO), last)
+        start = ZERO if start is ZERO and back is FALSE else least(most(start, ZERO), last)
         end = least(most(end, choose(back, whole(-1), ZERO)), last)
         span, stride = choose(back, minus(start, end), minus(end, start)), choose(back, -step, step)
         x = x.sliced(axis, start, over(plus(most(span, ZERO), stride - 1), stride), step)
