@@ -22,12 +22,6 @@ def pair(original, fused):
     return plain, onnxfuse.session(fused, options())
 
 
-def unoptimised(original):
-    chosen = options()
-    chosen.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(original, chosen, providers=["CPUExecutionProvider"])
-
-
 def seconds(plain, fused, feeds, **method):
     times = race({"plain": lambda: plain.run(None, feeds), "fused": lambda: fused.run(None, feeds)}, **method)
     return times["plain"], times["fused"]
