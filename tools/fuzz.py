@@ -5,6 +5,7 @@ the instruction sets. A failure is shrunk and printed.
 """
 
 import argparse
+import faulthandler
 import itertools
 import sys
 
@@ -67,6 +68,7 @@ def main():
         "--cuda", action="store_true", help="run the CUDA kernels, on the stand-in if there is no GPU"
     )
     arguments = parser.parse_args()
+    faulthandler.enable()
     if arguments.cuda and not gpu.is_usable():
         standin.install()
     ways = itertools.cycle(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import onnxfuse
 from tests.support.models import grouped_ops, normal, parse
 from tests.support.running import assert_runs_like_original, assert_same_bits, run_fused
 
@@ -115,6 +116,16 @@ def test_bad_operand_is_an_error_that_names_the_node(node, operand, message):
     model = parse(f"(float[N,M] x, int64[2] k) => (float[?,?] y) {{ y = {node} }}")
     with pytest.raises(Exception, match=f'node "y": .*{message}'):
         run_fused(model, x=normal(3, 4), k=ints(*operand))
+
+
+def test_pass_for_one_output_skips_the_others_gather():
+    model = parse(
+        "(int64[K] x, int64[N] i, int64[N] j) => (int64[?] y, int64[?] z) { y = Gather(x, i)  n = Size(x)  z = Add(j, n) }"
+    )
+    y, z = onnxfuse.launch(model, [ints(5, 6, 7), ints(2, 0), ints(1, 2)])
+    assert (y.tolist(), z.tolist()) == ([7, 5], [4, 5])
+    y, z = onnxfuse.launch(model, [ints(5, 6, 7), ints(2, 0), ints(1, 2, 3)])
+    assert (y.tolist(), z.tolist()) == ([7, 5], [4, 5, 6])
 
 
 def test_border_is_not_computed_from():

@@ -71,4 +71,4 @@ OF_LIBM2(pow) OF_LIBM2(fmod)
 // Reporting an error would need a synchronisation, so the value that the op falls back on stands.
 #define of_trap(number, condition, value) ((void)(condition), value)
 #define of_fetch(type, address, elements, position) \
-    ((u64)(position) < (u64)(elements) ? ((const type *)(address))[position] : type())
+    ((address) && (u64)(position) < (u64)(elements) ? ((const type *)(address))[position] : type())

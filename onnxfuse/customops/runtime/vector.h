@@ -271,11 +271,11 @@ OF_INLINE mask of_in_use(int64_t count) {
 #define of_trap(number, condition, value) (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
 
 // The element of a buffer at each position; any element, or 0, for a position past its end.
-// Most often the positions are consecutive.
+// The address is 0 if this run does not need the buffer. Most often the positions are consecutive.
 #define of_fetch(type, address, elements, positions)                                               \
     ({                                                                                             \
         const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];                 \
-        const u64 at = (u64)(positions), end = (u64)(elements);                                    \
+        const u64 at = (u64)(positions), end = from ? (u64)(elements) : (u64){0};                  \
         const mask apart = ~of_equal(at - OF_BY_LANE(at, lane), of_const(u64, at[0]));             \
         type fetched = {0};                                                                        \
         if (at[0] < end[0] && at[0] + count <= end[0] && !of_any(apart & of_in_use(count))) {      \
