@@ -124,6 +124,19 @@ class Nest:
         strides = [abs(self.strides[operand][k]) for k in self.long_axes]
         return bool(operand.attr) and 1 in strides[:-1] and strides[-1] > 1
 
+    def prefetched(self, each: Pass) -> list[Value]:
+        """What a pass asks the CPU's cache for as it goes, so that the memory is not idle while it computes.
+
+        The second pass asks for the next rows that the first will load, and the last but one for those that
+        the last will store.
+        """
+        full = [other for other in self.passes if not other.once]
+        if len(full) < 2 or not self.reduces_rows:
+            return []
+        wanted = [x for x in full[0].loads if each is full[1]]
+        wanted += [stage.target for stage in full[-1].stages if each is full[-2]]
+        return [x for x in self.operands if x in wanted and self.is_dense(x)]
+
     def work(self, each: Pass) -> int:
         """The cost of one element, in float32 additions."""
         return work(each.places(self.uniform(each))[1]) + len(each.loads) + len(each.stages)

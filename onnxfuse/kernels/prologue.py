@@ -69,14 +69,14 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     """The static part of a nest: kernel.h's of_nest."""
     name = f"nest{number}"
     on_cuda = device is Device.CUDA
-    uniform = layout.uniform(nest) if on_cuda else ()
 
-    def stores(wanted: Iterable[bool]) -> str:
+    def bits(wanted: Iterable[bool]) -> str:
         return hex(sum(1 << k for k, is_wanted in enumerate(wanted) if is_wanted))
 
     def common(operand: Value) -> dict[str, object]:
         return {
             "width": width(operand.dtype),
+            "ahead": 0 if on_cuda else bits(operand in nest.prefetched(each) for each in nest.passes),
             "is_private": int(operand.attr in kernel.private),
             "dense": int(on_cuda and nest.is_dense(operand)),
         }
@@ -86,12 +86,10 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
             **common(x),
             "is_index": int(x.attr is None),
             "across": int(on_cuda and x in layout.across(nest)),
-            "uniform": 1
-            if x in uniform
-            else 0
-            if on_cuda
-            else hex(sum(1 << k for k, p in enumerate(nest.passes) if x in nest.uniform(p))),
-            "feeds": stores(x in stage.loads for stage in nest.stages),
+            "uniform": bits(
+                [x in layout.uniform(nest)] if on_cuda else (x in nest.uniform(each) for each in nest.passes)
+            ),
+            "feeds": bits(x in stage.loads for stage in nest.stages),
             "source": len(nest.loads) + nest.stages.index(nest.links[x]) if x in nest.links else -1,
         }
         for x in nest.loads
@@ -109,7 +107,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     ]
     passes = [
         {
-            "stores": stores(stage in each.stages for stage in nest.stages),
+            "stores": bits(stage in each.stages for stage in nest.stages),
             "once": int(each.once),
             "work": nest.work(each),
         }

@@ -171,6 +171,8 @@ class _Host:
                     yield member
 
     def gemm_tails(self) -> Iterator[ir.Node]:
+        # A kernel must divide exactly, which is slow. The product takes the reciprocal for nothing.
+        yield from filter(is_free, self._all("Div") if self.on_cpu else ())
         for turn in self._all("Transpose"):
             order, users = self._order(turn), turn.outputs[0].consumers()
             swaps = order == (*range(len(order) - 2), len(order) - 1, len(order) - 2)

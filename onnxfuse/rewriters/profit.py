@@ -25,11 +25,8 @@ SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
-    "Transpose": 1.5,
-    "Pad": 1.5,
-    "DepthToSpace": 4,
-    "SpaceToDepth": 4,
-    "InstanceNormalization": 1.5,
+    **dict.fromkeys(["Transpose", "Pad", "BiasGelu", "InstanceNormalization", "LayerNormalization"], 1.5),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization"], 4),
 }
 
 

@@ -174,8 +174,8 @@ static void run_tile(cursor *at, const of_route *route) {
     static const int64_t NARROW[OF_MAX_RANK] = {1, 1};
     if (!route->block) return move_tile(at, route);
     const of_loop *loop = at->job->loop;
-    int64_t strides[OF_MAX_RANK], down[OF_MAX_OPERANDS];
-    char *data[OF_MAX_OPERANDS];
+    int64_t strides[OF_MAX_RANK], down[2 * OF_MAX_OPERANDS];
+    char *data[2 * OF_MAX_OPERANDS];
     const int64_t elements = dense(at, strides);
     for (int k = 0; k < route->ports; k++) {
         const of_port *port = &route->port[k];
@@ -185,6 +185,12 @@ static void run_tile(cursor *at, const of_route *route) {
         if (port->staged && k < route->loads) stage(at, port, tile, elements);
         data[k] = (char *)(intptr_t)tile.start;
         down[k] = tile.strides[1] * loop->nest->roles[port->operand].width;
+    }
+    for (int k = route->ports; k < route->ports + route->hints; k++) {
+        const int operand = route->port[k].operand, width = loop->nest->roles[operand].width;
+        down[k] = loop->strides[operand][1] * width;
+        const int64_t later = operand < loop->nest->loads ? at->job->tiling.rows * loop->length * width : 0;
+        data[k] = (char *)(intptr_t)(operand_view(at, operand).start + later);
     }
     at->faults |= route->flat ? route->block(data, down, 1, elements)
                               : route->block(data, down, at->extents[1], at->extents[0]);

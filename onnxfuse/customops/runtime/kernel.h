@@ -105,6 +105,7 @@ typedef struct {
     uint8_t across;      // on CUDA, whether it can be transposed through shared memory
     int8_t source;       // the store that a load reads back, or the load that a store copies; or else -1
     uint16_t uniform;    // a bit for each pass whose expected variant loads it once for each row
+    uint16_t ahead;      // a bit for each pass that prefetches it
     uint16_t feeds;      // a bit for each store that needs it
     uint64_t traps;      // for a store, a bit for each error that may occur on the way to it
 } of_role;

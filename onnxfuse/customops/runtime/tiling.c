@@ -47,6 +47,9 @@ static void connect(of_route *route, const of_loop *loop, const of_block *blocks
         if (role->uniform >> number & 1)
             expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
     }
+    route->hints = 0;
+    for (int k = 0; k < loop->operands && nest->passes > 1; k++)
+        if (nest->roles[k].ahead >> number & 1) route->port[route->ports + route->hints++].operand = (uint8_t)k;
     expected &= !folds || is_reduced(loop, 0);
     route->block = blocks[expected];
     route->once = pass->once;

@@ -21,7 +21,8 @@ typedef struct {
     int once;
     int flat;  // whether a tile is handed to the block as one long row
     int loads, ports;
-    of_port port[OF_MAX_OPERANDS];
+    int hints;  // how many operands follow the ports, only to be prefetched
+    of_port port[2 * OF_MAX_OPERANDS];
 } of_route;
 
 typedef struct {

@@ -264,6 +264,9 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
         of_write((const char *)&stored, sizeof stored, (row) + first * width, count * width, whole); \
     } while (0)
 
+#define of_prefetch(type, row) \
+    for (size_t at = 0; whole && at < sizeof(type); at += 64) __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
+
 OF_INLINE mask of_in_use(int64_t count) {
     const mask none = {0};
     return count == OF_LANES ? ~none : of_less(OF_BY_LANE(none, lane), of_const(mask, count));

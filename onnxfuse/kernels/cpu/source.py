@@ -50,7 +50,7 @@ def _widest(values: Sequence[Value]) -> int:
 
 
 def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> list[str]:
-    """Its operands are the pass's own: the loads, and then the stores, each in the nest's order."""
+    """Its operands are the pass's own: loads, stores, and what it prefetches, each in the nest's order."""
     statements = Statements(nest.traps)
     loads = [value for value in nest.loads if value in each.loads]
     pointers = [f"in{k}" for k in range(len(loads))] + [f"out{k}" for k in range(len(each.stages))]
@@ -64,6 +64,9 @@ def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> li
         )
 
     before, inside = ([line for value in place for line in declare(value)] for place in each.places(uniform))
+    for k, x in enumerate(nest.prefetched(each)):
+        pointers.append(f"ahead{k}")
+        inside.append(f"of_prefetch({SHORT_NAMES[x.dtype]}, ahead{k});")
     after, anchor = [], "0, 1"
     for k, stage in enumerate(each.stages):
         if not (folds and stage.fold):
