@@ -32,6 +32,8 @@ _ISAS: dict[str, dict[str, tuple[str, ...]]] = {
     "aarch64": {"baseline": ()},
 }
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+# Without these, Zig's first link spends seconds on building runtimes of its own that a library never calls.
+_LEAN = ("-O2", "-rtlib=none", "-Wl,-z,defs")
 # Zig's name for each system, and the suffix of its libraries. glibc 2.17 is as old as onnxruntime goes.
 _SYSTEMS = {
     "Linux": ("linux-gnu.2.17", ".so"),
@@ -46,6 +48,7 @@ class Toolchain:
     machine: str
     suffix: str
     flags: tuple[str, ...] = FLAGS
+    link_flags: tuple[str, ...] = ()
 
     @property
     def isas(self) -> Mapping[str, tuple[str, ...]]:
@@ -59,6 +62,7 @@ class Toolchain:
 
     def link(self, objects: Sequence[bytes], flags: Sequence[str] = ("-shared", "-s")) -> bytes:
         files = {f"{number}.o": content for number, content in enumerate(objects)}
+        flags = [*flags, *self.link_flags]
         recipe = [*self._identity, *flags, *(content.hex() for content in objects)]
         return cached(recipe, lambda: self._run([*flags, "-lm"], files))
 
@@ -88,7 +92,9 @@ def host() -> Toolchain:
     if machine not in _ISAS or platform.system() not in _SYSTEMS:
         raise OnnxfuseError(f"onnxfuse cannot build for {platform.system()} on {machine}")
     system, suffix = _SYSTEMS[platform.system()]
-    return Toolchain(tuple(shlex.split(os.environ.get("CC", ""))) or zig(machine, system), machine, suffix)
+    if command := tuple(shlex.split(os.environ.get("CC", ""))):
+        return Toolchain(command, machine, suffix)
+    return Toolchain(zig(machine, system), machine, suffix, link_flags=_LEAN if suffix == ".so" else ())
 
 
 @cache

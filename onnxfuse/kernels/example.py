@@ -63,8 +63,13 @@ class Example:
         """A nearby example that passes more of the checks: all of them, if a greedy search finds one."""
         best, passed = self, self.passes(checks)
         while passed < len(checks):
-            scored = ((moved.passes(checks), moved) for moved in best._moves(checks[passed], frozen))
-            score, moved = max(scored, key=lambda pair: pair[0], default=(0, best))
+            score, moved = 0, best
+            for tried in best._moves(checks[passed], frozen):
+                # Most moves fail the very check that they were meant for.
+                if tried[checks[passed].holds] and (count := tried.passes(checks)) > score:
+                    score, moved = count, tried
+                if score == len(checks):
+                    break
             if score <= passed:
                 break
             best, passed = moved, score

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -15,6 +17,8 @@ from onnxfuse.rewriters.host import is_free
 CALL = 300
 # What each further pass adds to a group's.
 PASS = 150
+# What onnxruntime spends on each row that it broadcasts, beyond its elements.
+ROW = 4
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
 # A group must seem this many times faster: less is within the error of these figures.
@@ -45,11 +49,13 @@ def saves_time(
     """On the CPU."""
     paid = [node for node in nodes if not is_free(node)]
     host = sum(CALL + BYTE * SLOW_MOVERS.get(node.op_type, 1) * _bytes_moved(node, facts) for node in paid)
+    host += ROW * sum(_rows(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
     casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
-    return host > WORTHWHILE * (CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes) + casts
+    own = CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes
+    return host > WORTHWHILE * own + casts
 
 
 def _bytes_moved(node: ir.Node, facts: Facts) -> float:
@@ -57,6 +63,17 @@ def _bytes_moved(node: ir.Node, facts: Facts) -> float:
     if is_op(node, "Slice", "Gather", "GatherElements"):
         return 2 * written
     return 0 if is_view(node) else written + sum(facts[value].bytes for value in set(operands(node)))
+
+
+def _rows(node: ir.Node, facts: Facts) -> float:
+    """Zero unless a binary op's operands differ in shape, and neither is one number."""
+    if not is_op(node, "Add", "Sub", "Mul", "Div"):
+        return 0
+    result = facts[node.outputs[0]]
+    a, b = ((1,) * (result.rank - facts[v].rank) + facts[v].typical for v in operands(node))
+    kinds = [(x == 1, y == 1, size) for x, y, size in zip(a, b, result.typical, strict=True) if size > 1]
+    runs = [math.prod(size for *_, size in run) for _, run in itertools.groupby(kinds, lambda kind: kind[:2])]
+    return math.prod(runs[:-1]) if len(runs) > 1 else 0
 
 
 def _is_slow(node: ir.Node, facts: Facts) -> bool:

@@ -46,12 +46,8 @@ def test_two_processes_share_an_empty_cache(tmp_path):
         parse("(float[N,8] x) => (float[N,8] y) { m = Mul(x, w)  y = Abs(m) }", w=normal(8)),
         tmp_path / "m.onnx",
     )
-    cache = tmp_path / "cache"
-    cache.mkdir()
-    # Zig's first build of its C runtime takes long, and is not ours to test.
-    (cache / "zig").symlink_to(library_for().path.parent.with_name("zig"))
     command = [sys.executable, "-m", "onnxfuse", "optimize", tmp_path / "m.onnx", "--device", "cpu", "-o"]
-    environment = {**os.environ, "ONNXFUSE_CACHE": str(cache)}
+    environment = {**os.environ, "ONNXFUSE_CACHE": str(tmp_path / "cache")}
     processes = [subprocess.Popen([*command, tmp_path / f"{name}.onnx"], env=environment) for name in "ab"]
     assert [process.wait() for process in processes] == [0, 0]
     assert (tmp_path / "a.so").read_bytes() == (tmp_path / "b.so").read_bytes()

@@ -27,8 +27,12 @@ static int fits_32_bits(const of_loop *loop) {
 // floor(2**bits * (2**shift - size) / size) + 1 is the magic number.
 static of_axis divisor(uint64_t size, int bits) {
     const int shift = size > 1 ? 64 - __builtin_clzll(size - 1) : 0;
-    return (of_axis){size, (uint64_t)((((unsigned __int128)((1ull << shift) - size)) << bits) / size) + 1,
-                     shift};
+    uint64_t rest = (1ull << shift) - size, quotient = bits == 32 ? (rest << 32) / size : 0;
+    for (int bit = 0; bit < 64 && bits == 64; bit++) {  // long division; a size is below 2**63
+        quotient = 2 * quotient + ((rest *= 2) >= size);
+        rest -= quotient & 1 ? size : 0;
+    }
+    return (of_axis){size, quotient + 1, shift};
 }
 
 // The parameter is device.cuh's of_plan.
