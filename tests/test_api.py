@@ -13,6 +13,7 @@ import onnxfuse
 from onnxfuse import OnnxfuseError, pipeline
 from onnxfuse.customops import build
 from onnxfuse.format.groups import PREFIX
+from onnxfuse.kernels.cpu.source import Loops
 from onnxfuse.kernels.schedule import schedule
 from tests.support.models import kernel_of, normal, parse
 
@@ -136,9 +137,10 @@ def test_launch_says_what_is_wrong(graph, inputs, cause):
 
 
 def test_kernel_that_does_not_compile_costs_only_its_group(tmp_path, monkeypatch):
-    real = build.cpu_source
+    real = build.cpu_loops
+    broken = Loops("broken", "#error no")
     monkeypatch.setattr(
-        build, "cpu_source", lambda kernel: real(kernel) + "#error no\n" * (len(kernel.body.steps) == 3)
+        build, "cpu_loops", lambda kernel: broken if len(kernel.body.steps) == 3 else real(kernel)
     )
     graph = "(float[N,N] x) => (float[N,N] y) { a = Exp(x)  b = Neg(a)  m = MatMul(b, b)  c = Abs(m)  d = Sqrt(c)  y = Neg(d) }"
     report = onnxfuse.optimize(parse(graph), tmp_path / "out.onnx", device="cpu").report

@@ -16,6 +16,7 @@ from onnxfuse.customops import build, gpu, nvrtc
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.toolchain import host
 from onnxfuse.errors import Unsupported
+from onnxfuse.kernels.cpu.source import cpu_loops
 from tests.support.cuda import standin
 from tests.support.mixed_graphs import mixed_graph, shrunk
 from tests.support.models import kernel_of
@@ -37,7 +38,7 @@ def built(kernels, way):
     jobs += [] if cuda else build.cpu_jobs(kernels, toolchain)[way :: len(toolchain.isas)]
     others = [isa for number, isa in enumerate(toolchain.isas) if number != way]
     stubs = toolchain.compile(
-        "".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in others)
+        "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in others)
     )
     return Library(toolchain.link([*build.run_jobs(jobs), stubs]), toolchain.suffix)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,7 +13,7 @@ from onnxfuse.customops.toolchain import RUNTIME, Toolchain
 from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Body
-from onnxfuse.kernels.cpu.source import cpu_source
+from onnxfuse.kernels.cpu.source import cpu_loops
 from onnxfuse.kernels.cuda.source import cuda_source, entries
 from onnxfuse.kernels.prologue import prologue
 from onnxfuse.kernels.reuse import in_place
@@ -42,17 +43,19 @@ def failures(
     """The kernels that do not compile, with the compiler's words. The others are then in the cache."""
     found = {}
 
-    def attempt(body: Body, job: Job) -> bytes:
+    def attempt(users: Sequence[Kernel], job: Job) -> bytes:
         try:
             return job()
         except OnnxfuseError as error:
-            found[body] = str(error)
+            found.update({kernel.body: str(error) for kernel in users})
             return b""
 
     jobs = runtime_jobs([], "", toolchain, False)
+    sharing = defaultdict(list)
     for kernel in kernels:
-        own = cpu_jobs([kernel], toolchain) + cuda_jobs([kernel], toolchain, cuda)
-        jobs += [partial(attempt, kernel.body, job) for job in own]
+        sharing[cpu_loops(kernel)].append(kernel)
+        jobs += [partial(attempt, [kernel], job) for job in cuda_jobs([kernel], toolchain, cuda)]
+    jobs += [partial(attempt, users, job) for users in sharing.values() for job in cpu_jobs(users, toolchain)]
     run_jobs(jobs, progress)
     return found
 
@@ -79,7 +82,7 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
 
 
 def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:
-    sources = map(cpu_source, kernels)
+    sources = dict.fromkeys(cpu_loops(kernel).source for kernel in kernels)
     return [
         partial(toolchain.compile, source, flags) for source in sources for flags in toolchain.isas.values()
     ]
@@ -106,7 +109,7 @@ def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], wi
     for kernel in kernels:
         name = kernel.body.name
         types = ", ".join(str(buffer.dtype.value) for buffer in kernel.inputs + kernel.outputs)
-        blocks = [f"{name}_{isa}" for isa in isas]
+        blocks = [f"{cpu_loops(kernel).name}_{isa}" for isa in isas]
         lines += prologue(kernel, f"{name}_on_cpu", Device.CPU)
         lines += [f"extern const of_block {', '.join(f'{block}[]' for block in blocks)};"]
         lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]

@@ -17,7 +17,7 @@ from onnxfuse.kernels.stages import stages
 from onnxfuse.kernels.tensors import Check, Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """A `private` buffer serves one nest, which usually needs only a few rows of it at a time."""
 

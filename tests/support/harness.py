@@ -9,6 +9,7 @@ import numpy as np
 from onnxfuse.customops import nvrtc
 from onnxfuse.customops.build import cpu_jobs, cuda_jobs, run_jobs, runtime_jobs
 from onnxfuse.customops.toolchain import FLAGS, Toolchain, host
+from onnxfuse.kernels.cpu.source import cpu_loops
 from tests.support.cuda import standin
 
 ON_CUDA = -1
@@ -35,7 +36,7 @@ def cuda_harness(kernels, folder):
     driver = folder / "libcuda.so.1"
     driver.write_bytes(standin.driver_library(cxx))
     # No CPU kernel is called, so none is compiled.
-    blocks = "".join(f"void *{kernel.body.name}_{isa};" for kernel in kernels for isa in host().isas)
+    blocks = "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in host().isas)
     objects = [sanitised().compile(MAIN), host().compile(blocks), *run_jobs(jobs), driver.read_bytes()]
     program = cxx.link(objects, ["-rdynamic"])
     return _harness(kernels, program, folder, ["env", f"LD_LIBRARY_PATH={folder}"])

@@ -44,7 +44,7 @@
                 }                                                                                            \
             return;                                                                                          \
         }                                                                                                    \
-        if (target.across == 1 && target.down == n && source.down == 1) {                                    \
+        if (sizeof(T) < 8 && target.across == 1 && target.down == n && source.down == 1) {                   \
             if (n == 2) return weave_##T(to, from, across, rows, 2);                                         \
             if (n == 3) return weave_##T(to, from, across, rows, 3);                                         \
             if (n == 4) return weave_##T(to, from, across, rows, 4);                                         \
@@ -58,6 +58,7 @@
                 _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \
             else if (across == 1) memcpy(to, from, (size_t)n * sizeof(T));                                   \
             else if (across == 0) pick_##T(to, from, 0, n);                                                  \
+            else if (sizeof(T) == 8) pick_##T(to, from, across, n);                                          \
             else if (across == -1) pick_##T(to, from, -1, n);                                                \
             else if (across == 2) pick_##T(to, from, 2, n);                                                  \
             else if (across == 3) pick_##T(to, from, 3, n);                                                  \
@@ -128,7 +129,7 @@ enum { LANES = 32, DEPTH = 32 };
         }                                                                                                    \
     }                                                                                                        \
     static void name(of_grid target, of_grid source, int64_t rows, int64_t n) {                              \
-        if (!target.across && target.down == 1 && source.down == n && n < LANES) {                           \
+        if (sizeof(T) == 4 && !target.across && target.down == 1 && source.down == n && n < LANES) {         \
             Wide *to = (Wide *)(intptr_t)target.start;                                                       \
             const T *from = (const T *)(intptr_t)source.start;                                               \
             if (n == 2) return name##_short(to, from, rows, 2);                                              \

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from onnxfuse.kernels.dtypes import I64, SHORT_NAMES, width
 from onnxfuse.kernels.ir import Value, make
@@ -13,14 +16,27 @@ from onnxfuse.kernels.statements import Statements, formula, function, indented,
 _PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n"
 
 
+class Loops(NamedTuple):
+    """Named by their content: kernels that differ only in their index maps share them."""
+
+    name: str
+    source: str
+
+
 def cpu_source(kernel: Kernel) -> str:
+    """For people to read."""
+    return "\n".join([*formula(kernel.body), "", cpu_loops(kernel).source])
+
+
+@lru_cache(maxsize=512)
+def cpu_loops(kernel: Kernel) -> Loops:
     """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
 
     The first relies on the expected layout: it loads what is uniform once for each row, and reduces rows in
     registers. The second serves any. A pass that computes nothing is left to the runtime's own loops.
     """
     values = [value for nest in kernel.nests for value in nest.values]
-    lines = [*formula(kernel.body), "", f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
+    lines = [f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
     lines += routines(values)
     names: dict[tuple[str, ...], str] = {}
     table = []
@@ -36,8 +52,9 @@ def cpu_source(kernel: Kernel) -> str:
                     names[block] = f"nest{number}_pass{place}_{variant}"
                     lines += function(f"static uint64_t {names[block]}({_PARAMETERS})", block)
                 table.append(names[block])
-    lines.append(f"const of_block OF_FOR_ISA({kernel.body.name})[] = {{{', '.join(table) or 0}}};")
-    return "\n".join(lines) + "\n"
+    listed = ", ".join(table) or "0"
+    name = "loops_" + hashlib.sha256("\n".join([*lines, listed]).encode()).hexdigest()[:16]
+    return Loops(name, "\n".join([*lines, f"const of_block OF_FOR_ISA({name})[] = {{{listed}}};", ""]))
 
 
 def _widest(values: Sequence[Value]) -> int:
