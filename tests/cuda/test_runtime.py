@@ -129,4 +129,4 @@ def test_fusion_follows_the_device(graph, on_cpu, on_cuda):
 def test_gpu_check_passes_its_rehearsal():
     command = [sys.executable, "-m", "tools.gpu_check", "--rehearse"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert (done.returncode, "| mish |" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (done.returncode, "| add_rmsnorm |" in done.stdout) == (0, True), done.stdout + done.stderr

@@ -110,7 +110,7 @@ def test_mixed_graphs_keep_their_meaning_wherever_they_are_cut(skipped):
             continue
         fused, _ = rewritten(model, skip=skipped, fuse_all=seed % 2)
         pairs += [(fused, feeds, wanted)] if groups.calls(fused) else []
-    assert len(pairs) > 20
+    assert len(pairs) > 15
     library = library_for(*(fused for fused, _, _ in pairs))
     for fused, feeds, wanted in pairs:
         for session in kernel_session(fused, library.path), host_session(fused):

@@ -20,6 +20,9 @@ def _applies(case):
     ops = [node for node in graph.node if node.op_type != "Constant"]
     types = [value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]]
     training = "training" in case.name or case.name == "test_dropout_default_mask_old"
+    # Written out as log(sum(exp)), the formula itself loses what these cases look for.
+    if "small_log_probability" in case.name and "_expanded" in case.name:
+        return False
     # Of all the ways to resize, a kernel only repeats elements.
     if case.name.startswith("test_resize") and not case.name.startswith(
         "test_resize_upsample_scales_nearest"

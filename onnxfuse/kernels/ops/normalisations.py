@@ -6,7 +6,8 @@ from onnxfuse.errors import Unsupported
 from onnxfuse.kernels.dtypes import F32, F64
 from onnxfuse.kernels.folds import Fold
 from onnxfuse.kernels.functions.basic import equal, mad, select, sqrt
-from onnxfuse.kernels.functions.exponential import exp_of_negative, log
+from onnxfuse.kernels.functions.casts import cast
+from onnxfuse.kernels.functions.exponential import exp_of_negative, log1p
 from onnxfuse.kernels.ops.reductions import Axes, as_type, l1, l2, mean, total, widened
 from onnxfuse.kernels.ops.table import MICROSOFT, tensor_op
 from onnxfuse.kernels.sizes import equal as same_size
@@ -28,8 +29,11 @@ def _softmax(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _log_softmax(x: Tensor, axes: Axes) -> Tensor:
+    """The peak's weight of 1 is kept apart, or a log-probability near 0 would be lost in its rounding."""
     shifted = _below_peak(x, axes)
-    return shifted - each(log, total(each(exp_of_negative, shifted), axes))
+    lower = total(each(lambda x: select(equal(x, 0), 0, exp_of_negative(x)), shifted), axes)
+    peaks = total(each(lambda x: cast(equal(x, 0), x.dtype), shifted), axes)
+    return shifted - each(lambda lower, peaks: log1p(lower + (peaks - 1)), lower, peaks)
 
 
 # Before version 13, these two took in every axis from the one that they name.
