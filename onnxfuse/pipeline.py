@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from onnxfuse import report
 from onnxfuse.checking import whole
 from onnxfuse.checking.check import Runner, WrongResult, check, runners
 from onnxfuse.customops import gpu, toolchain
-from onnxfuse.customops.build import build, failures
+from onnxfuse.customops.build import build, failures, run_jobs, runtime_jobs
 from onnxfuse.customops.cache import loadable
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
@@ -64,9 +65,12 @@ def run(
         return folder / output.name
 
     def vet(bodies: Sequence[Body]) -> dict[Body, str]:
+        runtime.result()
         return failures(list(map(schedule, bodies)), host, cuda, partial(progress, "Compiling"))
 
-    with staged_together(files) as folder:
+    with staged_together(files) as folder, ThreadPoolExecutor(1) as beside:
+        # The compiler has cores to itself while Python rewrites the model, and later while it writes it.
+        runtime = beside.submit(run_jobs, runtime_jobs([], "", host, False))
         obstacle = None if inputs is None else whole.obstacle(weight_bytes(source))
         compares = inputs is not None and not obstacle
         original = source.path or (save(Path(tempfile.mkdtemp(dir=folder))) if compares else None)
@@ -77,11 +81,12 @@ def run(
             domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(choices))}"
             refusals = fuse(source.model, domain, backend, choices, vet)
         after = skeleton_of(source)
-        kernels, built = _library(after, host, cuda)
+        building = beside.submit(_library, after, host, cuda)
 
         progress("Writing", 0, 1)
-        (folder / library.name).write_bytes(built)
         draft = save(folder)
+        kernels, built = building.result()
+        (folder / library.name).write_bytes(built)
         outcome = whole.Outcome("skipped" if inputs is None else "not compared", obstacle or "")
         with ExitStack() as stack:
             if original and compares:

@@ -5,20 +5,17 @@ from __future__ import annotations
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 # An idle thread pool spins for a while, and would take cores from the next contender.
 PAUSE = 0.15
 
 
 def race(
-    contenders: Mapping[str, Callable[[], object]],
-    rounds: int = 5,
-    turn: float = 0.1,
-    of: Callable[[Iterable[float]], float] = statistics.median,
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, turn: float = 0.1
 ) -> dict[str, float]:
-    """Seconds for a call of each: the median, or `of`, over interleaved turns of `turn` seconds."""
-    turns: dict[str, list[float]] = {name: [] for name in contenders}
+    """Seconds for a call of each: the median of medians over interleaved turns of `turn` seconds."""
+    medians: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, call in contenders.items():
             time.sleep(PAUSE)
@@ -27,5 +24,5 @@ def race(
             while marks[-1] - marks[0] < turn or len(marks) < 4:
                 call()
                 marks.append(time.perf_counter())
-            turns[name].append(of(b - a for a, b in itertools.pairwise(marks)))
-    return {name: of(times) for name, times in turns.items()}
+            medians[name].append(statistics.median(b - a for a, b in itertools.pairwise(marks)))
+    return {name: statistics.median(times) for name, times in medians.items()}

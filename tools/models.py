@@ -23,6 +23,7 @@ from tools import sessions
 from tools.zoo import MAIN, MODELS
 
 HEAVY = re.compile("MatMul|Gemm|Conv|LSTM|STFT|Attention")
+ROUNDS = 11
 CONTAINERS = ("If", "Loop", "Scan")
 COLUMNS = (
     "model",
@@ -97,14 +98,19 @@ def measure(name, arguments):
         (plain, before), (fused, after) = created(path), created(output, output.with_suffix(".so"))
         contenders = {"plain": lambda: plain.run(None, feeds), "fused": lambda: fused.run(None, feeds)}
         contenders |= openvino_call(path, feeds) if arguments.openvino else {}
-        times = race(contenders, rounds=7, turn=0.15, of=min)
+        # Each ratio is taken within a short round, since a machine's speed drifts.
+        rounds = [race(contenders, rounds=1, turn=0.05) for _ in range(ROUNDS)]
+        gains = {
+            key: statistics.median(times["plain"] / times[key] for times in rounds) for key in contenders
+        }
+        seconds = statistics.median(times["plain"] for times in rounds)
         profiles = [profile(model, feeds, folder) for model in (path, output)[: 1 + arguments.profile]]
     by_op = profiles[0][0]
     heavy = sum(ms for op, ms in by_op.items() if HEAVY.search(op))
-    cells = [name, f"{times['plain'] * 1e3:.3g}", f"**{times['plain'] / times['fused']:.2f}**"]
+    cells = [name, f"{seconds * 1e3:.3g}", f"**{gains['fused']:.2f}**"]
     cells += [
         f"{by_op.total() / heavy:.2f}" if heavy else "",
-        f"{times['plain'] / times['OpenVINO']:.2f}" if "OpenVINO" in times else "",
+        f"{gains['OpenVINO']:.2f}" if "OpenVINO" in gains else "",
     ]
     cells += [
         f"{after / before:.2f}",
@@ -117,7 +123,7 @@ def measure(name, arguments):
         light = sum(count for op, count in counts.items() if not HEAVY.search(op))
         listed = ", ".join(f"{op} {ms:.2f} ms ({counts[op]:.0f})" for op, ms in by_op.most_common(12))
         print(f"    {light:.0f} light nodes; {listed}")
-    return times["plain"] / times["fused"]
+    return gains["fused"]
 
 
 def main():

@@ -50,7 +50,7 @@ def failures(
             found.update({kernel.body: str(error) for kernel in users})
             return b""
 
-    jobs = runtime_jobs([], "", toolchain, False)
+    jobs: list[Job] = []
     sharing = defaultdict(list)
     for kernel in kernels:
         sharing[cpu_loops(kernel)].append(kernel)

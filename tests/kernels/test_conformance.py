@@ -23,8 +23,7 @@ def test_node_tests_pass_in_kernels(part):
 
 def test_every_op_has_a_node_test():
     tested = {node.op_type for case in node_cases() for node in case.model.graph.node}
-    # test_reductions.py and the random graphs have these.
+    # test_reductions.py has the one that is onnxruntime's.
     assert {name for domain, name in TABLE if not domain} - tested == {
-        "GlobalLpPool",
         "SimplifiedLayerNormalization",
     }
