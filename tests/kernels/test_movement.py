@@ -90,12 +90,15 @@ def test_reshape_that_no_strides_can_express():
     )
 
 
-@pytest.mark.parametrize(("allowzero", "shape"), [(1, [3, 0]), (1, [0, -1]), (0, [0, 12]), (0, [-1, 6])])
-def test_reshape_of_nothing(allowzero, shape):
+@pytest.mark.parametrize(
+    ("allowzero", "asked", "shape"),
+    [(1, [3, 0], (3, 0)), (1, [0, -1], (0, 12)), (0, [0, 12], (0, 12)), (0, [-1, 6], (0, 6))],
+)
+def test_reshape_of_nothing(allowzero, asked, shape):
     model = parse(
         f"(float[N,3,4] x, int64[2] s) => (float[?,?] y) {{ y = Reshape<allowzero = {allowzero}>(x, s) }}"
     )
-    assert_runs_like_original(model, {"x": normal(0, 3, 4), "s": ints(*shape)})
+    assert run_fused(model, x=normal(0, 3, 4), s=ints(*asked))[0].shape == shape
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def test_reduced_axis_that_turns_out_to_broadcast():
         "(float[N,M] x, float[N,M] z) => (float[N,M] y) { s = ReduceSum(x, last)  y = Add(s, z) }", last=LAST
     )
     shapes = [((5, 40), (5, 40)), ((5, 1), (5, 40)), ((1, 40), (5, 40)), ((5, 40), (1, 7)), ((5, 0), (5, 3))]
-    assert_runs_like_original(model, *({"x": normal(*x), "z": normal(*z)} for x, z in shapes))
+    for x, z in ((normal(*x), normal(*z)) for x, z in shapes):
+        np.testing.assert_allclose(run_fused(model, x=x, z=z)[0], x.sum(1, keepdims=True) + z, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [[], [4], [4, 1], [2, 1, 1]])
