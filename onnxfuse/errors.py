@@ -13,6 +13,12 @@ class Unsupported(OnnxfuseError):
     """A node cannot be part of a kernel. The message is the reason."""
 
 
+def root_cause(error: BaseException) -> BaseException:
+    while error.__cause__:
+        error = error.__cause__
+    return error
+
+
 @contextmanager
 def confined() -> Iterator[None]:
     """An odd node, or a fault of our own, costs only the group at hand."""
@@ -30,9 +36,7 @@ def damage_reported() -> Iterator[None]:
     except (OnnxfuseError, OSError):
         raise
     except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
+        cause = root_cause(error)
         said = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0][:200]}"
         raise OnnxfuseError(
             f"it seems damaged ({said}); if onnxruntime runs it, please report this"

@@ -46,7 +46,7 @@ class Pass:
 
     @cached_property
     def loads(self) -> list[Value]:
-        return [value for value in self.values if value.op == "load"]
+        return loads(stage.value for stage in self.stages)
 
     def places(self, uniform: frozenset[Value]) -> tuple[list[Value], list[Value]]:
         """The values computed before the inner loop, and those computed in it."""
@@ -84,7 +84,7 @@ class Nest:
 
     @cached_property
     def loads(self) -> list[Value]:
-        return [value for value in self.values if value.op == "load"]
+        return loads(stage.value for stage in self.stages)
 
     @cached_property
     def traps(self) -> list[Value]:

@@ -46,7 +46,7 @@ class Stage:
 
     @cached_property
     def loads(self) -> list[Value]:
-        return [value for value in self.values if value.op == "load"]
+        return loads([self.value])
 
     @cached_property
     def reads(self) -> set[Buffer]:
@@ -206,7 +206,7 @@ class _Builder:
         return _Form(tensor.shape, [Piece(load(None, *tensor.attr))])
 
     def _reshape(self, tensor: Tensor, level: int) -> _Form:
-        return _Form(*self._form(tensor.operands[0], level))
+        return self._form(tensor.operands[0], level)
 
     def _map(self, tensor: Tensor, level: int) -> _Form:
         def compute(*elements: Value) -> Value:

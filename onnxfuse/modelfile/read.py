@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from onnxfuse.errors import OnnxfuseError, damage_reported
+from onnxfuse.errors import OnnxfuseError, damage_reported, root_cause
 from onnxfuse.format.protos import tensors
 from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.weights import Weights
@@ -60,9 +60,7 @@ def _source(proto: onnx.ModelProto, weights: Weights, path: Path | None) -> Sour
         model = ir.serde.deserialize_model(proto)
         model.graph.sort()
     except (ir.serde.SerdeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
+        cause = root_cause(error)
         raise OnnxfuseError(f"it is not a valid model: {str(cause).splitlines()[0]}") from None
     _validate(model)
     return Source(model, weights, path, list(proto.training_info))

@@ -32,8 +32,8 @@ def cpu_source(kernel: Kernel) -> str:
 def cpu_loops(kernel: Kernel) -> Loops:
     """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
 
-    The first relies on the expected layout: it loads what is uniform once for each row, and reduces rows in
-    registers. The second serves any. A pass that computes nothing is left to the runtime's own loops.
+    The first serves any layout. The second relies on the expected one: it loads what is uniform once for each
+    row, and reduces rows in registers. A pass that computes nothing is left to the runtime's own loops.
     """
     values = [value for nest in kernel.nests for value in nest.values]
     lines = [f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
@@ -60,7 +60,7 @@ def cpu_loops(kernel: Kernel) -> Loops:
 def _widest(values: Sequence[Value]) -> int:
     """The bytes in a lane.
 
-    Float32 code uses float64 and indices only here and there, so those do not count.
+    Routines do not count, nor does int64 beside floats: float code needs those widths only here and there.
     """
     has_floats = any(value.dtype.is_floating_point() for value in values)
     return max((width(v.dtype) for v in values if not (has_floats and v.dtype == I64)), default=8)
