@@ -1,6 +1,6 @@
 """Tests and times the CUDA back end on this machine's GPU: python -m tools.gpu_check [PART]...
 
-It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs and an onnxruntime; PyTorch, JAX and
+It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs, PyTorch and an onnxruntime; JAX and
 compute-sanitizer are used if they are there. It needs no network, no ziglang and no installed onnxfuse.
 With --rehearse, a small part of it runs against the tests' stand-in driver.
 """
@@ -122,13 +122,14 @@ PARTS = {
         large_indices,
         sanitizer,
         gpu_table.table,
+        gpu_table.table_alone,
     )
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("parts", nargs="*", default=list(PARTS)[:-1], metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("--unpooled", action="store_true", help="allocate each array from the driver")
     arguments = parser.parse_args()

@@ -1,9 +1,13 @@
 """The GPU check's table: the benchmark subgraphs beside their peers and a plain copy."""
 
 import importlib.util
+import multiprocessing
+import os
 import statistics
-import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -16,18 +20,20 @@ from tools import peers
 from tools.subgraphs import workloads
 
 COLUMNS = ("onnxfuse", "copy", "PyTorch", "torch.compile", "XLA", "onnxruntime")
-# Past this many seconds the remaining rows go without their compiled peers, so that the check ends in time.
-BUDGET = 200
+COMPILED = ("torch.compile", "XLA")
+CALLS = 10
+# Compiling takes far longer than timing, so several processes prepare their rows at once.
+PROCESSES = min(os.cpu_count(), 12)
 
 
-def contenders(model, feeds, rehearsal, with_peers):
+def contenders(model, feeds, device, with_peers):
     arrays = [gpu.cupy().asarray(array) for array in feeds.values()]
     found = {"onnxfuse": lambda: onnxfuse.launch(model, arrays)}
     moved = sum(array.nbytes for array in [*arrays, *found["onnxfuse"]()])
     half = gpu.cupy().empty([moved // 2], np.uint8)
     found["copy"] = lambda: [half.copy()]
     if with_peers and importlib.util.find_spec("torch"):
-        found |= peers.torch_contenders(model, feeds, "cpu" if rehearsal else "cuda")
+        found |= peers.torch_contenders(model, feeds, device)
     if with_peers and importlib.util.find_spec("jax"):
         found |= peers.xla_contenders(model, feeds)
     if with_peers and has_real_provider():
@@ -41,50 +47,102 @@ def contenders(model, feeds, rehearsal, with_peers):
     return found
 
 
-def seconds(call, rehearsal):
-    """Calls are queued without waiting, so this is the GPU's time unless Python's is longer."""
-    turns = []
-    for count in (1,) if rehearsal else (3, 20, 20, 20):
-        start = time.perf_counter()
+def busy_seconds(call):
+    """How long the GPU works for a call, by CUPTI. Neither Python nor the gaps between launches count."""
+    import torch
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(CALLS):
+            call()
+        torch.cuda.synchronize()
+    on_gpu = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return sum(event.device_time for event in on_gpu) / CALLS / 1e6
+
+
+def wall_seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def assert_same_answers(found, label):
+    results = {name: call() for name, call in found.items() if name in ("onnxfuse", *COMPILED)}
+    ours = [array.get().ravel()[:: 1 + array.nbytes // 10**6] for array in results.pop("onnxfuse")]
+    for name, arrays in results.items():
+        for actual, theirs in zip(ours, arrays, strict=True):
+            wanted = peers.to_numpy(theirs.ravel()[:: 1 + theirs.nbytes // 10**6])
+            tolerance = 3e-2 if "float16" in label or actual.dtype == np.float16 else 1e-3
+            agreed = np.isclose(actual, wanted, tolerance, tolerance, equal_nan=True).mean()
+            assert agreed > 0.99, f"{label}: {name} agrees on {agreed:.0%} of the elements"
+
+
+@contextmanager
+def seats(count):
+    """A process prepares with one seat. With them all, it has the GPU to itself."""
+    with seats.gate:
         for _ in range(count):
-            results = call()
-        for result in results:
-            getattr(result, "block_until_ready", lambda: None)()
-        # CuPy and PyTorch both use the default stream.
-        gpu.cupy().cuda.get_current_stream().synchronize()
-        turns.append((time.perf_counter() - start) / count)
-    return statistics.median(turns[-3:])
+            seats.free.acquire()
+    try:
+        yield
+    finally:
+        for _ in range(count):
+            seats.free.release()
 
 
-def assert_same_answers(found, half):
-    ours = [peers.to_numpy(array).ravel()[:: 1 + array.nbytes // 10**7] for array in found["onnxfuse"]()]
-    for name in {"torch.compile", "XLA"} & set(found):
-        for actual, theirs in zip(ours, found[name](), strict=True):
-            wanted = peers.to_numpy(theirs)
-            wanted = wanted.ravel()[:: 1 + wanted.nbytes // 10**7]
-            tolerance = 3e-2 if half else 1e-3
-            assert np.isclose(actual, wanted, tolerance, tolerance, equal_nan=True).mean() > 0.99, name
+def share_seats(gate, free):
+    seats.gate, seats.free = gate, free
 
 
-def table(rehearsal):
-    chosen = [w for w in workloads() if w.name == "add_rmsnorm" or not rehearsal]
-    variants = [("small", False)] if rehearsal else [("full", False), ("full", True), ("large", False)]
-    print(f"\n| subgraph | size, type | {', us | '.join(COLUMNS)}, us | of copy |\n{'| --- ' * 9}|")
-    start, gains = time.monotonic(), []
-    for size, half in variants:
-        for workload in chosen:
-            workload = workload.in_float16() if half else workload
-            found = contenders(
-                workload.model, workload.feeds(size), rehearsal, time.monotonic() - start < BUDGET
-            )
-            assert_same_answers(found, half)
-            times = {name: seconds(call, rehearsal) for name, call in found.items()}
-            cells = [f"{times[name] * 1e6:,.0f}" if name in times else "" for name in COLUMNS]
-            label = f"{size}, {'float16' if half else 'float32'}"
-            share = times["copy"] / times["onnxfuse"]
-            print(f"| {workload.name} | {label} | {' | '.join(cells)} | {share:.0%} |")
-            sys.stdout.flush()
-            gains += [times["PyTorch"] / times["onnxfuse"]] if "PyTorch" in times else []
-    return (
-        f"geomean {statistics.geometric_mean(gains):.2f}x over PyTorch op by op" if gains else "no peers here"
+def times_of(with_peers, row):
+    workload, size, label = row
+    with seats(1):
+        found = contenders(workload.model, workload.feeds(size), "cuda", with_peers)
+        assert_same_answers(found, label)
+        for call in found.values():
+            call()
+        busy_seconds(found["copy"])  # the profiler's first use is slow
+    with seats(PROCESSES):
+        times = {name: busy_seconds(call) for name, call in found.items()}
+        del found
+        gpu.cupy().get_default_memory_pool().free_all_blocks()
+        importlib.import_module("torch").cuda.empty_cache()
+    return times
+
+
+def rehearsed(row):
+    workload, size, label = row
+    found = contenders(workload.model, workload.feeds(size), "cpu", with_peers=True)
+    assert_same_answers(found, label)
+    return {name: wall_seconds(call) for name, call in found.items()}
+
+
+def table(rehearsal, with_peers=True):
+    print(f"\n| subgraph | size | {', us | '.join(COLUMNS)}, us | of copy |\n{'| --- ' * 9}|")
+    if rehearsal:
+        rows = [(w, "small", "add_rmsnorm | small") for w in workloads() if w.name == "add_rmsnorm"]
+        return summary(rows, map(rehearsed, rows))
+    rows = [(w, size, f"{w.name} | {size}") for size in ("full", "medium") for w in workloads()]
+    halves = [
+        (half, "full", f"{w.name} | full, float16") for w in workloads() if (half := w.in_float16()) != w
+    ]
+    context = multiprocessing.get_context("spawn")
+    shared = context.Lock(), context.Semaphore(PROCESSES)
+    with ProcessPoolExecutor(PROCESSES, context, share_seats, shared) as pool:
+        return summary(rows + halves, pool.map(partial(times_of, with_peers), rows + halves))
+
+
+def table_alone(rehearsal):
+    return table(rehearsal, with_peers=False)
+
+
+def summary(rows, all_times):
+    gains = {}
+    for (*_, label), times in zip(rows, all_times, strict=True):
+        cells = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in COLUMNS]
+        print(f"| {label} | {' | '.join(cells)} | {times['copy'] / times['onnxfuse']:.0%} |", flush=True)
+        for name in list(times)[1:]:
+            gains.setdefault(name, []).append(times[name] / times["onnxfuse"])
+    return "; ".join(
+        f"over {name}, geomean {statistics.geometric_mean(ratios):.2f}x and worst {min(ratios):.2f}x"
+        for name, ratios in gains.items()
     )

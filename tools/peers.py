@@ -47,26 +47,40 @@ def _plain(attribute, xp):
 
 def _ops(xp):
     if xp.__name__ == "torch":
-        nn, softmax = xp.nn.functional, xp.softmax
+        nn = xp.nn.functional
         own = {
             "Erf": xp.erf,
+            "Gelu": nn.gelu,
             "Cast": lambda x, to: x.to(to),
             "Transpose": lambda x, perm: x.permute(perm).contiguous(),
-            "Split": lambda x, axis, num_outputs: x.chunk(num_outputs, axis),
+            "Split": lambda x, parts=None, *, axis, num_outputs=0: (
+                x.split(parts, axis) if parts else x.chunk(num_outputs, axis)
+            ),
             "Unsqueeze": lambda x, axes: x.unsqueeze(axes[0]),
             "Sigmoid": xp.sigmoid,
+            "GatherElements": lambda x, indices, axis: x.gather(axis, indices),
+            "LayerNormalization": lambda x, gamma, beta, axis: nn.layer_norm(x, x.shape[axis:], gamma, beta),
+            "InstanceNormalization": lambda x, gamma, beta: nn.group_norm(x, x.shape[1], gamma, beta),
         }
     else:
         from jax import lax, nn
 
-        softmax = nn.softmax
+        def standardised(x):
+            return nn.standardize(x.astype(xp.float32), -1).astype(x.dtype)
+
         own = {
             "Erf": lax.erf,
+            "Gelu": functools.partial(nn.gelu, approximate=False),
             "Cast": lambda x, to: x.astype(to),
             "Transpose": lambda x, perm: x.transpose(perm),
-            "Split": lambda x, axis, num_outputs: xp.split(x, num_outputs, axis),
+            "Split": lambda x, parts=None, *, axis, num_outputs=0: xp.split(
+                x, np.cumsum(parts[:-1]) if parts else num_outputs, axis
+            ),
             "Unsqueeze": xp.expand_dims,
             "Sigmoid": nn.sigmoid,
+            "GatherElements": xp.take_along_axis,
+            "LayerNormalization": lambda x, gamma, beta, axis: standardised(x) * gamma + beta,
+            "InstanceNormalization": lambda x, gamma, beta: standardised(x) * gamma[:, None] + beta[:, None],
         }
 
     def reduction(function):
@@ -75,24 +89,27 @@ def _ops(xp):
     def cut(x, starts, ends, axes):
         return x[(slice(None),) * axes[0] + (slice(starts[0], ends[0]),)]
 
+    functions = "Sin Sqrt Tanh Exp Log Reciprocal Sign Round IsNaN Where Clip".split()
     return {
         **own,
         **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg", "Pow")},
-        **{
-            name: getattr(xp, name.lower())
-            for name in ("Sin", "Sqrt", "Tanh", "Reciprocal", "IsNaN", "Where", "Clip")
-        },
+        **{name: getattr(xp, name.lower()) for name in functions},
         "Div": operator.truediv,
+        "Less": operator.lt,
+        "BitwiseAnd": operator.and_,
+        "BitwiseXor": operator.xor,
         "Max": lambda a, b: xp.clip(a, b, None) if isinstance(b, float) else xp.maximum(a, b),
         "Min": xp.minimum,
         "Relu": nn.relu,
         "Softplus": nn.softplus,
         "LeakyRelu": lambda x, alpha: nn.leaky_relu(x, alpha),
-        "Softmax": lambda x, axis: softmax(x, axis),
+        "Softmax": lambda x, axis: nn.softmax(x, axis),
+        "LogSoftmax": lambda x, axis: nn.log_softmax(x, axis),
         "ReduceMean": reduction(xp.mean),
         "ReduceSum": reduction(xp.sum),
         "ReduceL2": lambda x, axes: xp.sqrt(reduction(xp.sum)(x * x, axes)),
-        "Reshape": lambda x, shape: x.reshape(shape),
+        "Shape": lambda x: list(x.shape),
+        "Reshape": lambda x, shape: x.reshape([size or x.shape[k] for k, size in enumerate(shape)]),
         "Slice": cut,
         "Concat": lambda *parts, axis: xp.concatenate(parts, axis=axis),
     }

@@ -11,6 +11,8 @@ import onnx
 SIZES = ("small", "medium", "large")
 # Longer inputs repeat. A prime, so that rows still differ.
 DISTINCT = 1_000_003
+# What integers stay below. The other types are masks and labels.
+INTEGERS = {"uint8": 256, "int32": 20_000}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Workload:
     kind: str
     model: onnx.ModelProto
     sizes: dict[str, dict[str, int]]
+    positive: list[str]  # the inputs that lie between 0 and 1
+    held_out: bool  # whether it is kept out of tuning
 
     def feeds(self, size):
         """Besides SIZES there is "full": the large size, with one dimension grown to fill a GPU."""
@@ -37,7 +41,9 @@ class Workload:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             count = min(math.prod(shape), DISTINCT)
             if dtype.kind in "biu":
-                values = rng.integers(0, 256 if dtype == np.uint8 else 2, count)
+                values = rng.integers(0, INTEGERS.get(dtype.name, 2), count)
+            elif value.name in self.positive:
+                values = rng.uniform(0.05, 1, count)
             else:
                 values = rng.standard_normal(count, np.float32)
             feeds[value.name] = np.resize(values.astype(dtype), shape)
@@ -54,19 +60,21 @@ class Workload:
                     onnx.numpy_helper.from_array(np.float16(onnx.numpy_helper.to_array(tensor)), tensor.name)
                 )
         for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
-            if attribute.name == "to":
+            if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
                 attribute.i = onnx.TensorProto.FLOAT16
         return replace(self, model=model)
 
 
 def workloads():
     found = []
-    for path in sorted(Path(__file__).with_name("workloads").glob("*.onnxtxt")):
+    for path in sorted(Path(__file__).with_name("workloads").rglob("*.onnxtxt")):
         model = onnx.parser.parse_model(path.read_text())
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         sizes = [
             {name: int(size) for name, size in (pair.split("=") for pair in group.split())}
             for group in metadata["sizes"].split(";")
         ]
-        found.append(Workload(path.stem, metadata["kind"], model, dict(zip(SIZES, sizes, strict=True))))
+        by_name, positive = dict(zip(SIZES, sizes, strict=True)), metadata.get("positive", "").split()
+        held_out = path.parent.name == "held_out"
+        found.append(Workload(path.stem, metadata["kind"], model, by_name, positive, held_out))
     return found
