@@ -40,5 +40,10 @@ def loadable(library: bytes, suffix: str) -> Path:
 
 
 def _put(path: Path, content: bytes) -> None:
-    with staged(path) as draft:
-        draft.write_bytes(content)
+    try:
+        with staged(path) as draft:
+            draft.write_bytes(content)
+    except PermissionError:
+        # Windows cannot replace a file that another process has just put there, and has open.
+        if not path.exists() or path.read_bytes() != content:
+            raise

@@ -1,4 +1,4 @@
-"""The C compiler and linker: ziglang's clang, or the one that `CC` names."""
+"""The C compiler and linker for each target: ziglang's clang, or the one that `CC` names."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,14 +32,20 @@ _ISAS: dict[str, dict[str, tuple[str, ...]]] = {
     "x86_64": {"baseline": (), "avx2": _AVX2, "avx512": _AVX512},
     "aarch64": {"baseline": ()},
 }
-_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
-# Without these, Zig's first link spends seconds on building runtimes of its own that a library never calls.
-_LEAN = ("-O2", "-rtlib=none", "-Wl,-z,defs")
-# Zig's name for each system, and the suffix of its libraries. glibc 2.17 is as old as onnxruntime goes.
+_MACHINES = {"arm64": "aarch64"}
+_SUFFIXES = {"Linux": ".so", "Darwin": ".dylib", "Windows": ".dll"}
+# By a library's suffix: Zig's name for the system, which is no newer than onnxruntime needs, and link flags.
+# Without -rtlib=none, Zig's first link spends seconds on a runtime that only Windows' stack probes call.
 _SYSTEMS = {
-    "Linux": ("linux-gnu.2.17", ".so"),
-    "Darwin": ("macos", ".dylib"),
-    "Windows": ("windows-gnu", ".dll"),
+    ".so": ("linux-gnu.2.17", ("-O2", "-rtlib=none", "-Wl,-z,defs")),
+    ".dylib": ("macos.13.0", ("-O2", "-rtlib=none")),
+    ".dll": ("windows-gnu", ("-O2",)),
+}
+TARGETS = {
+    "linux-x86_64": ("x86_64", ".so"),
+    "linux-aarch64": ("aarch64", ".so"),
+    "macos-arm64": ("aarch64", ".dylib"),
+    "windows-x86_64": ("x86_64", ".dll"),
 }
 
 
@@ -53,6 +60,11 @@ class Toolchain:
     @property
     def isas(self) -> Mapping[str, tuple[str, ...]]:
         return _ISAS[self.machine]
+
+    @property
+    def runs_here(self) -> bool:
+        """Whether this process can load the libraries."""
+        return (self.machine, self.suffix) == _here()
 
     def compile(self, source: str, flags: Sequence[str] = ()) -> bytes:
         """An object file. The source may include the runtime's headers."""
@@ -74,9 +86,7 @@ class Toolchain:
         with tempfile.TemporaryDirectory(prefix="onnxfuse-") as work:
             for name, content in files.items():
                 Path(work, name).write_bytes(content)
-            # Zig keeps its C runtime in the global cache. We keep the objects, so its local one can go.
-            caches = {"ZIG_GLOBAL_CACHE_DIR": str(folder("zig")), "ZIG_LOCAL_CACHE_DIR": work}
-            _execute([*self.command, *files, *arguments, "-o", "product"], work, caches)
+            _execute([*self.command, *files, *arguments, "-o", "product"], work)
             return Path(work, "product").read_bytes()
 
 
@@ -85,24 +95,49 @@ def zig(machine: str, system: str) -> tuple[str, ...]:
     return str(program), "cc", "-target", f"{machine}-{system}", "-g0"
 
 
+def for_target(name: str | None) -> Toolchain:
+    """The toolchain for one of TARGETS, or for this machine if `name` is None.
+
+    A named target ignores `CC`, whose libraries would need this machine's C runtime.
+    """
+    if name is None:
+        return host()
+    if name not in TARGETS:
+        raise OnnxfuseError(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
+    return _with_zig(*TARGETS[name])
+
+
 def host() -> Toolchain:
     """The toolchain that builds for this machine."""
-    machine = platform.machine().lower()
-    machine = _MACHINES.get(machine, machine)
-    if machine not in _ISAS or platform.system() not in _SYSTEMS:
+    machine, suffix = _here()
+    if machine not in _ISAS or not suffix:
         raise OnnxfuseError(f"onnxfuse cannot build for {platform.system()} on {machine}")
-    system, suffix = _SYSTEMS[platform.system()]
-    if command := tuple(shlex.split(os.environ.get("CC", ""))):
+    # By POSIX's rules, the backslashes of a Windows path would be escapes.
+    named = os.environ.get("CC", "").replace(os.sep, "/")
+    if command := tuple(shlex.split(named)):
         return Toolchain(command, machine, suffix)
-    return Toolchain(zig(machine, system), machine, suffix, link_flags=_LEAN if suffix == ".so" else ())
+    return _with_zig(machine, suffix)
+
+
+def _here() -> tuple[str, str]:
+    """The machine and the suffix of the libraries that this process can load."""
+    # Windows on Arm reports its own machine even to the x86-64 Python that it emulates.
+    machine = "x86_64" if sysconfig.get_platform() == "win-amd64" else platform.machine().lower()
+    return _MACHINES.get(machine, machine), _SUFFIXES.get(platform.system(), "")
+
+
+def _with_zig(machine: str, suffix: str) -> Toolchain:
+    system, link_flags = _SYSTEMS[suffix]
+    return Toolchain(zig(machine, system), machine, suffix, link_flags=link_flags)
 
 
 @cache
 def _version(command: tuple[str, ...]) -> str:
+    # For some targets, Zig leaves an object file in the current folder even when it only tells its version.
+    with tempfile.TemporaryDirectory(prefix="onnxfuse-") as work:
+        said = _execute([*command, "--version"], work)
     # Later lines say where the compiler is installed, which changes nothing that it makes.
-    return _execute([*command, "--version"], None, {"ZIG_GLOBAL_CACHE_DIR": str(folder("zig"))}).split("\n")[
-        0
-    ]
+    return said.partition("\n")[0]
 
 
 @cache
@@ -111,15 +146,12 @@ def headers() -> str:
     return "".join(path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*h")))
 
 
-def _execute(command: Sequence[str], cwd: str | None, environment: Mapping[str, str]) -> str:
+def _execute(command: Sequence[str], work: str) -> str:
+    # Zig keeps its C runtime in the global cache. We keep the objects, so its local one can go.
+    environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": str(folder("zig")), "ZIG_LOCAL_CACHE_DIR": work}
     try:
         done = subprocess.run(
-            command,
-            cwd=cwd,
-            env={**os.environ, **environment},
-            capture_output=True,
-            text=True,
-            errors="replace",
+            command, cwd=work, env=environment, capture_output=True, text=True, errors="replace"
         )
     except OSError as error:
         raise OnnxfuseError(f"cannot run the C compiler {command[0]!r}: {error.strerror}") from None
