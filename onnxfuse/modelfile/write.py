@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,7 +20,7 @@ from onnxfuse.modelfile.weights import SMALL
 
 # Protobuf cannot read a message of 2 GiB. The rest of that is left for the nodes.
 _MOST_INLINE = 2_000_000_000
-_GRAPH_FIELD = b"\x3a"  # field 7 of ModelProto, with a length
+_GRAPH_NUMBER, _GRAPH_FIELD = 7, b"\x3a"  # a field of ModelProto, and its key, which a length follows
 
 
 def needs_weights_file(source: Source) -> bool:
@@ -64,8 +65,11 @@ def write(source: Source, path: Path, weights: tuple[Path, str] | None) -> None:
         for tensor in tensors(skeleton):
             place(tensor)
         graph = skeleton.graph.SerializeToString(deterministic=True)
-        skeleton.ClearField("graph")
-        file.write(skeleton.SerializeToString(deterministic=True) + _GRAPH_FIELD + _length(0))
+        # Fields go in the order of their numbers, since OpenVINO tells the format by the first few.
+        early = {field.name: held for field, held in skeleton.ListFields() if field.number < _GRAPH_NUMBER}
+        for name in (*early, "graph"):
+            skeleton.ClearField(name)
+        file.write(onnx.ModelProto(**early).SerializeToString() + _GRAPH_FIELD + _length(0))
         start = file.tell()
         # A graph's encoding is that of its parts, end to end. Encoding it whole would copy all weights twice.
         file.write(graph)
@@ -73,12 +77,14 @@ def write(source: Source, path: Path, weights: tuple[Path, str] | None) -> None:
             place(piece.initializer[0])
             file.write(piece.SerializeToString(deterministic=True))
         _fill_in_length(file, start)
+        file.write(skeleton.SerializeToString(deterministic=True))
 
 
 def _fill_in_length(file: BinaryIO, start: int) -> None:
     length = _length(file.tell() - start)
     file.seek(start - len(length))
     file.write(length)
+    file.seek(0, os.SEEK_END)
 
 
 def _length(count: int) -> bytes:
