@@ -8,6 +8,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from onnxfuse.errors import OnnxfuseError
+
+
+def check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
+    """Raises unless the files, all of one folder, can be written without harm to the originals."""
+    if not files[-1].parent.is_dir():
+        raise OnnxfuseError(f"the output's folder {str(files[-1].parent)!r} does not exist")
+    for path in filter(Path.exists, files):
+        if not path.is_file():
+            raise OnnxfuseError(f"{str(path)!r} is in the way, and is not a file; choose another output")
+        if any(original.exists() and path.samefile(original) for original in originals):
+            raise OnnxfuseError(f"writing {str(path)!r} would overwrite the original; choose another output")
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
