@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxfuse import registry
 from onnxfuse.customops import gpu, nvrtc, toolchain
 from onnxfuse.customops.build import build
 from onnxfuse.customops.library import KernelError, Library
@@ -23,6 +24,7 @@ from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import ModelLike, Source, read
 from onnxfuse.rewriters.graphs import constant, is_op
+from onnxfuse.rewriters.inlining import inline
 from onnxfuse.rewriters.legality import read_on_host
 
 
@@ -39,20 +41,20 @@ def launch(model: ModelLike, inputs: Mapping[str, Any] | Sequence[Any]) -> list[
 
 def _launcher(model: ModelLike) -> _Launcher:
     if isinstance(model, onnx.ModelProto):
-        return _of_bytes(model.SerializeToString())
+        return _of_bytes(model.SerializeToString(), registry.state())
     if isinstance(model, str | os.PathLike):
-        return _of_file(os.fspath(model), Path(model).read_bytes())
+        return _of_file(os.fspath(model), Path(model).read_bytes(), registry.state())
     return _Launcher(read(model))
 
 
 @lru_cache(maxsize=64)
-def _of_bytes(content: bytes) -> _Launcher:
+def _of_bytes(content: bytes, ops: Hashable) -> _Launcher:
     return _Launcher(read(onnx.ModelProto.FromString(content)))
 
 
 @lru_cache(maxsize=64)
-def _of_file(path: str, content: bytes) -> _Launcher:
-    """`content` is here to tell a file from its earlier versions."""
+def _of_file(path: str, content: bytes, ops: Hashable) -> _Launcher:
+    """`content` and `ops` are here to tell a file, and the registered ops, from their earlier versions."""
     return _Launcher(read(path))
 
 
@@ -72,6 +74,7 @@ class _Plan:
 
 class _Launcher:
     def __init__(self, source: Source) -> None:
+        inline(source.model, backend.knows, ())
         self._source, self._graph = source, source.model.graph
         self._inputs = {value.name or "": value for value in self._graph.inputs}
         self._required = [name for name, value in self._inputs.items() if not value.is_initializer()]

@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from onnxfuse import registry
 from onnxfuse.errors import OnnxfuseError, damage_reported, root_cause
 from onnxfuse.format.protos import tensors
 from onnxfuse.modelfile import carried
@@ -29,18 +30,24 @@ _IMPOSTORS = {
 
 @dataclass(frozen=True)
 class Source:
+    """`origin` is the file that was read. `path` is the same, unless that file lacks a registered op."""
+
     model: ir.Model
     weights: Weights
+    origin: Path | None
     path: Path | None
     training: list[onnx.TrainingInfoProto]  # onnx-ir has no place for it
 
     @property
     def files(self) -> list[Path]:
-        return [*([self.path] if self.path else []), *self.weights.files.values()]
+        return [*([self.origin] if self.origin else []), *self.weights.files.values()]
 
 
 def read(given: ModelLike) -> Source:
-    """The given model is never changed, and its large external tensors stay in their files."""
+    """The given model is never changed, and its large external tensors stay in their files.
+
+    The copy gains the definitions of the registered ops that it calls.
+    """
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     proto = parse(path) if path else _copy(given)
     weights = Weights(path.parent, path.resolve().parent) if path else _weights_of(given)
@@ -55,6 +62,7 @@ def _source(proto: onnx.ModelProto, weights: Weights, path: Path | None) -> Sour
         raise OnnxfuseError(f"its IR version {proto.ir_version} needs a newer release of the onnx package")
     for tensor in tensors(proto):
         weights.embed_if_small(tensor)
+    is_whole = not registry.define(proto)
     carried.pack(proto)
     try:
         model = ir.serde.deserialize_model(proto)
@@ -63,7 +71,7 @@ def _source(proto: onnx.ModelProto, weights: Weights, path: Path | None) -> Sour
         cause = root_cause(error)
         raise OnnxfuseError(f"it is not a valid model: {str(cause).splitlines()[0]}") from None
     _validate(model)
-    return Source(model, weights, path, list(proto.training_info))
+    return Source(model, weights, path, path if is_whole else None, list(proto.training_info))
 
 
 def parse(path: Path) -> onnx.ModelProto:

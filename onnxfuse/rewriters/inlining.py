@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 import onnx_ir as ir
 from onnx_ir.passes import PassError
@@ -39,6 +40,9 @@ def inline(model: ir.Model, knows: Callable[[str, str], bool], skip: Collection[
     if not 0 < added <= MAX_NODES:
         return
     originals = [ir.serde.serialize_function(function) for function in functions.values()]
+    for node in chain(model.graph.all_nodes(), *(function.all_nodes() for function in functions.values())):
+        if (key := node.op_identifier()) in wanted:
+            _restore_results(node, functions[key])
     try:
         InlinePass(lambda function: function.identifier() in wanted)(model)
     except (PassError, ValueError, RuntimeError) as error:
@@ -49,6 +53,13 @@ def inline(model: ir.Model, knows: Callable[[str, str], bool], skip: Collection[
     functions.update(
         (function.identifier(), function) for function in map(ir.serde.deserialize_function, originals)
     )
+
+
+def _restore_results(call: ir.Node, function: ir.Function) -> None:
+    """A call may leave results out, which the inliner does not expect. It names those that have no name."""
+    call.resize_outputs(max(len(call.outputs), len(function.outputs)))
+    for value in call.outputs:
+        value.name = value.name or None
 
 
 def _sizes(model: ir.Model) -> dict[ir.OperatorIdentifier, int]:
