@@ -63,15 +63,18 @@ def largest_error(name, x, y, exact):
     return (float(error.max()), float(x[error.argmax()])) if len(error) else (0.0, 0.0)
 
 
+def patterns(start, end, step):
+    x = np.arange(start, end, step, np.uint32).view(np.float32)
+    return x if start else np.concatenate([x, np.float32([0, -0.0, 1, -1, np.inf, -np.inf, np.nan])])
+
+
 def worst(name, step):
     """For each instruction set, the largest error and its input."""
     kernel = kernel_of(model_of(name))
     library = library_of([kernel])
     found = [(0.5, 0.0)] * (library.best_isa + 1)
-    special_values = np.float32([0, -0.0, 1, -1, np.inf, -np.inf, np.nan])
     for start in range(0, 2**32, CHUNK * step):
-        x = np.arange(start, min(start + CHUNK * step, 2**32), step, np.uint32).view(np.float32)
-        x = x if start else np.concatenate([x, special_values])
+        x = patterns(start, min(start + CHUNK * step, 2**32), step)
         with np.errstate(all="ignore"):
             exact = FUNCTIONS[name](x.astype(np.float64))
             for isa, so_far in enumerate(found):

@@ -1,6 +1,6 @@
 """Tests and times the CUDA back end on this machine's GPU: python -m tools.gpu_check [PART]...
 
-It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs, PyTorch and an onnxruntime; JAX and
+It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs, SciPy, PyTorch and an onnxruntime; JAX and
 compute-sanitizer are used if they are there. It needs no network, no ziglang and no installed onnxfuse.
 With --rehearse, a small part of it runs against the tests' stand-in driver.
 """
@@ -25,7 +25,7 @@ from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of, normal, parse, rewritten
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tests.support.running import library_for, library_of, run
-from tools import gpu_table
+from tools import accuracy, gpu_table
 
 
 def target():
@@ -60,6 +60,21 @@ def every_layout(rehearsal):
     for name, kernel in kernels.items():
         layouts.assert_right_at_every_shape(name, kernel, runners(library, kernel, on_gpu=True)[-1:])
     return f"{len(kernels)} kernels"
+
+
+def functions(rehearsal):
+    names, step = (["Sigmoid"], 1_000_003) if rehearsal else (list(accuracy.FUNCTIONS), 1021)
+    kernels = {name: kernel_of(accuracy.model_of(name)) for name in names}
+    library, x = library_of(kernels.values(), target()), accuracy.patterns(0, 2**32, step)
+    with np.errstate(all="ignore"):
+        errors = {
+            name: accuracy.largest_error(
+                name, x, library.run_on_gpu(kernel, [x])[0].get(), accuracy.FUNCTIONS[name](np.float64(x))
+            )[0]
+            for name, kernel in kernels.items()
+        }
+    assert max(errors.values()) <= 4, errors
+    return f"{len(errors)} on {len(x):,} inputs; the worst is {max(errors, key=errors.get)}, at {max(errors.values()):.2f} ULP"
 
 
 def sanitizer(rehearsal):
@@ -118,6 +133,7 @@ PARTS = {
         node_tests,
         random_graphs,
         every_layout,
+        functions,
         ptx_and_graph_capture,
         large_indices,
         sanitizer,

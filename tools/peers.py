@@ -1,4 +1,4 @@
-"""The benchmark subgraphs under PyTorch and JAX, run from the same ONNX graph."""
+"""The benchmark subgraphs under PyTorch, JAX and OpenVINO, run from the same ONNX graph."""
 
 import functools
 import operator
@@ -138,6 +138,16 @@ def xla_contenders(model, feeds):
 
     function = jax.jit(function_of(model, jax.numpy, jax.numpy.asarray))
     return {"XLA": functools.partial(function, *map(jax.numpy.asarray, feeds.values()))}
+
+
+def openvino_contenders(model, feeds, threads):
+    import openvino
+
+    graph = openvino.Core().read_model(model.SerializeToString())
+    graph.reshape({name: list(array.shape) for name, array in feeds.items()})
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.compile_model(graph, "CPU", settings).create_infer_request()
+    return {"OpenVINO": lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()}
 
 
 def to_numpy(array):

@@ -8,7 +8,6 @@ inlined.
 from __future__ import annotations
 
 import pickle
-import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -23,6 +22,7 @@ from onnxfuse.checking.bounds import InvalidInputs
 from onnxfuse.checking.check import WrongResult, compare
 from onnxfuse.checking.expected import expected
 from onnxfuse.checking.whole import WRONG, Job, Outcome
+from onnxfuse.checking.witnesses import Witness, exposed
 from onnxfuse.format import groups
 from onnxfuse.format.body import Array, Body
 from onnxfuse.format.protos import scopes
@@ -71,14 +71,15 @@ def _outcome(job: Job, if_it_ends: Callable[[str], None]) -> tuple[str, str]:
     except Exception as error:  # onnxruntime's errors share no other base
         return "not compared", f"onnxruntime cannot run the original: {_brief(error)}"
     if_it_ends("onnxruntime ended on the fused model")
-    calls = [node for node in job.skeleton.graph.node if groups.is_group(node)]
+    copy, witnesses = exposed(job.fused, job.skeleton)
     names = [value.name for value in job.skeleton.graph.output]
-    shown = list(dict.fromkeys([*names, *(name for node in calls for name in [*node.input, *node.output])]))
     judge, judged, compared, differing = _Judge(job.skeleton), set(), False, []
     try:
-        session = _session(_exposing(job.fused, shown[len(set(names)) :]), job.library)
+        session = _session(copy, job.library)
     except Exception as error:
-        raise WrongResult(f"the fused model does not load: {_brief(error)}") from None
+        _must_load(job)
+        return "not compared", _brief(error)
+    shown = [output.name for output in session.get_outputs()]
     for feeds, wanted in trials:
         try:
             values = dict(zip(shown, session.run(shown, feeds), strict=True))
@@ -86,7 +87,7 @@ def _outcome(job: Job, if_it_ends: Callable[[str], None]) -> tuple[str, str]:
             if 'node "' in str(error) and not is_random:  # a kernel refused what the original took
                 raise WrongResult(f"the fused model fails where the original runs: {_brief(error)}") from None
             return "not compared", _brief(error)
-        judged |= {node.name for node in calls if judge(node, values)}
+        judged |= {witness.node.name for witness in witnesses if judge(witness, values)}
         if not is_random and not _are_close([values[name] for name in names], wanted, ALIKE):
             differing.append((feeds, wanted))
         compared |= not is_random and any(map(_has_numbers, wanted))
@@ -102,6 +103,13 @@ def _outcome(job: Job, if_it_ends: Callable[[str], None]) -> tuple[str, str]:
     if is_random:
         detail += "; its outputs are random"
     return "passed" if judged or (compared and not differing) else "not compared", detail
+
+
+def _must_load(job: Job) -> None:
+    try:
+        _session(job.fused, job.library)
+    except Exception as error:
+        raise WrongResult(f"the fused model does not load: {_brief(error)}") from None
 
 
 def _agrees(session: Any, trials: Sequence[tuple[Feeds, list[Any]]], share: float) -> bool:
@@ -150,15 +158,6 @@ def _feeds(job: Job, session: Any) -> Iterator[Feeds]:
             yield feeds
 
 
-def _exposing(model: Path, names: Sequence[str]) -> Path:
-    """A copy with more outputs. Protobuf merges messages that follow one another."""
-    copy = shutil.copyfile(model, model.with_name(f"exposed-{model.name}"[:200]))
-    graph = onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in names])
-    with copy.open("ab") as file:
-        file.write(onnx.ModelProto(graph=graph).SerializeToString())
-    return copy
-
-
 class _Judge:
     """onnxruntime's own result for a body is a quick second opinion.
 
@@ -170,10 +169,13 @@ class _Judge:
         self._bodies = {body.name: body for body in groups.stored(model)[1]}
         self._sessions: dict[str, Any] = {}
 
-    def __call__(self, node: onnx.NodeProto, values: Mapping[str, Array]) -> bool:
+    def __call__(self, witness: Witness, values: Mapping[str, Array]) -> bool:
         """Whether anything could be compared. Raises WrongResult."""
-        body = self._bodies[node.op_type]
-        inputs, outputs = ([values[name] for name in names] for names in (node.input, node.output))
+        if witness.ran and not values[witness.ran].size:
+            return False
+        node, body = witness.node, self._bodies[witness.node.op_type]
+        arrays = [values[name] for name in witness.names]
+        inputs, outputs = arrays[: len(node.input)], arrays[len(node.input) :]
         if _are_close(outputs, self._second_opinion(body, inputs), CLOSE):
             return any(map(_has_numbers, outputs))
         try:

@@ -123,6 +123,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
         "stores": len(nest.stages),
         "passes": len(nest.passes),
         "reduces_rows": int(nest.reduces_rows),
+        "lanes": layout.lanes(nest) if on_cuda else 0,
         "depth": layout.depth(nest) if on_cuda else 0,
         "roles": f"{name}_roles",
         "pass": f"{name}_passes",

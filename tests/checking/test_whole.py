@@ -28,9 +28,30 @@ def test_every_group_is_judged(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.onnx", "out.so"]
 
 
-def test_kernel_that_is_wrong_only_on_real_values_is_named(tmp_path, monkeypatch):
+# Each holds the nodes `d = Neg(c)  e = Exp(d)`, and gives them the elements of x.
+NESTED = {
+    "main": "c = MatMul(x, w)  d = Neg(c)  e = Exp(d)  y = MatMul(e, w)",
+    "If": """c = MatMul(x, w)  s = ReduceMax<keepdims = 0>(c)  go = Cast<to = 9>(s)  y = If(go) <
+        then_branch = t () => (float[N,8] e) { d = Neg(c)  e = Exp(d) },
+        else_branch = f () => (float[N,8] g) { a = Abs(c)  g = Tanh(a) }>""",
+    "If in Loop": """y, all = Loop(two, "", x) <body = b (int64 i, bool on, float[N,8] v) => (bool still, float[N,8] u, int64 j) {
+        still = Identity(on)  j = Identity(i)  c = MatMul(x, w)  u = If(on) <
+            then_branch = t () => (float[N,8] e) { d = Neg(c)  e = Exp(d) },
+            else_branch = f () => (float[N,8] g) { g = Identity(v) }> }>""",
+    "Scan": """y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [0],
+        body = b (float[8] c) => (float[8] e) { d = Neg(c)  e = Exp(d) }>""",
+}
+
+
+def nested(where):
+    return parse(f"(float[N,8] x) => (float[N,8] y) {{ {NESTED[where]} }}", w=np.eye(8, dtype=np.float32), two=np.array(2))
+
+
+@pytest.mark.parametrize("where", NESTED)
+def test_kernel_that_is_wrong_only_on_real_values_is_named(where, tmp_path, monkeypatch):
+    shape = "8" if where == "Scan" else "N,8"
     planted = kernel_of(
-        "(float[N,8] c) => (float[N,8] y) <float cap = {77}> { d = Neg(c)  e = Exp(d)  hit = Equal(c, cap)  y = Where(hit, cap, e) }"
+        f"(float[{shape}] c) => (float[{shape}] y) <float cap = {{77}}> {{ d = Neg(c)  e = Exp(d)  hit = Equal(c, cap)  y = Where(hit, cap, e) }}"
     )
     real = pipeline.schedule
     monkeypatch.setattr(
@@ -40,10 +61,13 @@ def test_kernel_that_is_wrong_only_on_real_values_is_named(tmp_path, monkeypatch
             dataclasses.replace(planted, body=body) if body.steps[0].op_type == "Neg" else real(body)
         ),
     )
-    model = parse(LAYERS, g=np.ones(8, np.float32), w=np.eye(8, dtype=np.float32))
-    with pytest.raises(OnnxfuseError, match="group 'FusionGroup_1' is wrong at the node 'y': it gave 77"):
-        outcome(model, tmp_path, inputs={"x": np.full((2, 8), 77, np.float32)})
+    with pytest.raises(OnnxfuseError, match=r"group 'FusionGroup_\d' is wrong at the node 'e': it gave 77"):
+        outcome(nested(where), tmp_path, inputs={"x": np.full((2, 8), 77, np.float32)})
     assert not list(tmp_path.iterdir())
+
+
+def test_group_in_an_untaken_branch_is_not_counted(tmp_path):
+    assert outcome(nested("If"), tmp_path, skip=["ReduceMax"]) == ("passed", "1 of 2 groups judged on real values")
 
 
 def test_wrong_rewrite_is_caught(tmp_path, monkeypatch):

@@ -53,7 +53,6 @@ def variant_follows_the_shapes(state):
     for feeds, variant in cases:
         assert_same_bits(session.run(None, feeds)[0], wanted(**feeds))
         assert state.last_kernel.endswith(variant)
-        assert state.last_grid <= 256
     assert session.run(None, inputs(0, 5))[0].shape == (0, 5)
     assert state.launches == len(cases)
 
@@ -85,7 +84,7 @@ def reduction_follows_the_shapes(state):
     # Few long rows take two stages for each total, and then the last pass.
     for shape, variant, launches in (
         ((300, 128), b"held", 1),
-        ((2, 9000), b"streamed", 1),
+        ((2, 9000), b"chunked", 1),
         ((1, 300_000), b"streamed", 5),
     ):
         x, state.launches = normal(*shape), 0

@@ -44,7 +44,6 @@ def test_declarations_match_nvidias_header(tmp_path):
         }
         #define CHECK(name, parameters) static_assert(alike(name, (int(*) parameters)0), #name);
         CU_FUNCTIONS(CHECK)
-        static_assert(CU_MULTIPROCESSORS == +CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         static_assert(CU_MAJOR == +CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         static_assert(CU_MINOR == +CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     """

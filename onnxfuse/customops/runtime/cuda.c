@@ -5,13 +5,14 @@
 #include "kernel.h"
 
 enum { PACKS, ELEMENTS, ELEMENTS64, TILES };
-enum { HELD, STREAMED, STREAMED64 };
+enum { HELD, CHUNKED, STREAMED, STREAMED64 };
 enum {
     SHORT_ROW = 32,  // in packs; in shorter rows, too many would run over a row's end
     WARP = 32,
-    FULL_GPU = 128 * 1024,  // threads
+    FULL_GPU = 256 * 1024,  // threads
     SHARE = 32,             // the fewest elements of a row that are worth a thread of a further team
     PARAMETER_BYTES = 4096,
+    MOST_BLOCKS = 1 << 20,  // with 64-bit indices; such a kernel loops over the rest of its work
 };
 
 static int fits_32_bits(const of_loop *loop) {
@@ -53,7 +54,8 @@ static void launch(of_call *call, const of_loop *loop, int variant, int bits, of
     for (int k = 0; k < loop->operands; k++) *word++ = loop->start[k];
     for (int k = 0; k < loop->operands; k++)
         for (int axis = 0; axis < axes; axis++) *word++ = axis < loop->rank ? loop->strides[k][axis] : 0;
-    of_launch(call, loop->nest->first + variant, blocks, (int)threads, &plan);
+    of_launch(call, loop->nest->first + variant, (int)(bits == 64 ? of_least(blocks, MOST_BLOCKS) : blocks),
+              (int)threads, &plan);
 }
 
 static int is_dense(const of_loop *loop, int operand) {
@@ -63,11 +65,11 @@ static int is_dense(const of_loop *loop, int operand) {
     return 1;
 }
 
-// Whether every operand is there, and those that were expected not to change along the first axis do not.
+// Whether the operands that were expected not to change along the first axis do not.
 static int is_as_expected(const of_loop *loop) {
     for (int k = 0; k < loop->operands; k++)
         if (loop->nest->roles[k].uniform && loop->strides[k][0]) return 0;
-    return loop->together;
+    return 1;
 }
 
 static int fits_packs(const of_loop *loop, int lanes) {
@@ -76,18 +78,15 @@ static int fits_packs(const of_loop *loop, int lanes) {
         if (role->dense && !role->uniform && (!is_dense(loop, k) || loop->start[k] % (lanes * role->width)))
             return 0;
     }
-    return is_as_expected(loop) &&
+    return loop->together && is_as_expected(loop) &&
            (loop->sizes[1] == 1 || loop->sizes[0] % lanes == 0 || loop->sizes[0] >= SHORT_ROW * lanes);
 }
 
 static void run_map(of_call *call, of_loop *loop) {
     const of_nest *nest = loop->nest;
-    int widest = 1, second = 0;
-    for (int k = 0; k < loop->operands; k++) {
-        if (!nest->roles[k].is_index) widest = (int)of_most(widest, nest->roles[k].width);
-        if (nest->roles[k].across && !second) second = of_across(loop, k);
-    }
-    const int lanes = 16 / widest, narrow = fits_32_bits(loop);
+    int second = 0;
+    for (int k = 0; k < loop->operands && !second; k++) second = nest->roles[k].across ? of_across(loop, k) : 0;
+    const int lanes = nest->lanes, narrow = fits_32_bits(loop);
     if (narrow && second && of_least(loop->sizes[0], loop->sizes[second]) >= OF_TILE / 4) {
         of_move_axis(loop, second, 1);
         of_geometry tiles = {1, .rows = loop->sizes[1], .length = loop->sizes[0]};
@@ -107,29 +106,59 @@ static int64_t power_of_two(int64_t wanted, int64_t most) {
     return power;
 }
 
+// A store with no stride along a row has one element for it.
+static int has_packed_rows(const of_loop *loop) {
+    const int lanes = loop->nest->lanes;
+    for (int k = 0; k < loop->operands; k++) {
+        const of_role *role = &loop->nest->roles[k];
+        const int is_single = role->uniform || (k >= loop->nest->loads && !loop->strides[k][0]);
+        if (is_single || role->is_index || !loop->start[k]) continue;
+        if (loop->strides[k][0] != 1 || loop->start[k] % (lanes * role->width)) return 0;
+        for (int axis = 1; axis < loop->rank; axis++)
+            if (loop->strides[k][axis] % lanes) return 0;
+    }
+    return loop->length % lanes == 0;
+}
+
+// Returns the threads in a block.
+static int64_t form_teams(of_geometry *geometry, int64_t wanted, int64_t most) {
+    const int64_t columns = geometry->columns;
+    const int is_block = columns == 1 && wanted > WARP;
+    const int64_t team =
+        is_block ? of_least(of_parts(wanted, WARP) * WARP, most) : power_of_two(wanted, most / columns);
+    const int64_t threads = is_block ? team : of_most(OF_THREADS, team * columns);
+    geometry->team = team, geometry->by_team = divisor(team, 32);
+    geometry->within = is_block ? ~0u : team * columns - 1;
+    geometry->total = of_parts(geometry->rows, geometry->block_rows = threads / team);
+    return threads;
+}
+
 static int run_reduction(of_call *call, of_loop *loop) {
     const of_nest *nest = loop->nest;
     // Where the innermost axis is kept, neighbouring threads take neighbouring rows.
-    const int64_t columns = loop->reduced & 1 ? 1 : power_of_two(loop->sizes[0], WARP);
+    const int64_t columns = loop->reduced & 1 ? 1 : power_of_two(loop->sizes[0], WARP), length = loop->length;
     int reduced = 0;
     for (int axis = 0; axis < loop->rank; axis++)
         if (loop->reduced >> axis & 1) of_move_axis(loop, axis, reduced++);
     // An empty row still has a place, for its totals.
-    for (int axis = 0; axis < reduced && !loop->length; axis++) loop->sizes[axis] = 1;
-    const int64_t team = power_of_two(of_parts(loop->length, nest->depth), OF_MOST_THREADS / columns);
-    const int64_t threads = of_most(OF_THREADS, team * columns), blocks = of_parts(loop->rows, threads / team);
-    const int64_t parts = of_most(of_least(loop->length / (team * SHARE), FULL_GPU / (blocks * threads)), 1);
-    // A second stage is worth its launch if it saves most of the time; with several passes, it must save more.
-    const int split = parts >= (loop->together && nest->passes > 1 ? 16 : 4);
-    if (split && loop->together && nest->passes > 1) return 0;
+    for (int axis = 0; axis < reduced && !length; axis++) loop->sizes[axis] = 1;
 
     const int narrow = fits_32_bits(loop);
-    const int held =
-        narrow && reduced == 1 && loop->length && loop->length <= team * nest->depth && is_as_expected(loop);
-    const int variant = held ? HELD : narrow ? STREAMED : STREAMED64;
-    of_geometry whole = {blocks, 0, loop->rows, loop->length, loop->wanted, loop->together, team, columns,
-                         1,      0, 0,          nest->loads};
-    if (split) {
+    const int is_plain = narrow && reduced == 1 && length && length < INT32_MAX / 2 && is_as_expected(loop);
+    const int fits = loop->together && length * columns <= OF_MOST_THREADS / 2 * nest->depth;
+    const int variant = is_plain ? (fits ? HELD : CHUNKED) : narrow ? STREAMED : STREAMED64;
+    of_geometry whole = {.rows = loop->rows, .length = length, .wanted = loop->wanted, .together = loop->together,
+                         .packed = is_plain && has_packed_rows(loop), .columns = columns, .parts = 1,
+                         .loads = nest->loads};
+    // With few rows in flight, a later pass finds them still in the cache. A single pass gains nothing by that.
+    const int rereads = loop->together && nest->passes > 1;
+    const int64_t most = variant == CHUNKED && rereads ? OF_MOST_THREADS : OF_MOST_THREADS / 2;
+    const int64_t each = variant == CHUNKED ? OF_CHUNK(nest->lanes, nest->depth) : nest->depth;
+    const int64_t threads = form_teams(&whole, of_parts(length, each), most), blocks = whole.total;
+    const int64_t parts = of_least(length / (whole.team * SHARE), FULL_GPU / (blocks * threads));
+    // A second stage is worth its launch if it saves most of the time; with several passes, it must save more.
+    if (parts >= (rereads ? 8 : 2)) {
+        if (rereads) return 0;
         whole.partials = of_scratch(call, nest->stores * loop->rows * parts, 8);
         if (call->failed) return 1;
         of_geometry first = whole;

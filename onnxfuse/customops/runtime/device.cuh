@@ -75,44 +75,52 @@ struct of_position {
     }
 };
 
-// Neighbouring elements. They move as whole words, which makes one instruction of up to 16 bytes.
+// Neighbouring elements, which one instruction of up to 16 bytes moves. Narrow ones stay together in words
+// until they are used: taking them apart any sooner would wait for the load.
 template <class T, int Lanes>
 struct of_pack {
-    static constexpr int bytes = sizeof(T) * Lanes;
-    template <class Word>
-    struct alignas(bytes) words {
-        Word word[bytes / sizeof(Word)];
+    template <bool Shares, class = void>
+    struct word_for {
+        typedef T type;
     };
-    T lane[Lanes];
+    template <class Unused>
+    struct word_for<true, Unused> {
+        typedef u32 type;
+    };
+    static constexpr int bits = 8 * sizeof(T), bytes = sizeof(T) * Lanes;
+    static constexpr int each = sizeof(T) < 4 && bytes >= 4 ? 4 / sizeof(T) : 1;
+    typedef typename word_for<(each > 1)>::type Word;
+    struct alignas(bytes) {
+        Word word[Lanes / each];
+    } all;
 
-    OF_INLINE void read(const T *from) {
-        if constexpr (bytes >= 4)
-            *this = of_same_bits<of_pack>(*(const words<u32> *)from);
+    OF_INLINE T operator[](int k) const {
+        if constexpr (each > 1)
+            return (T)(all.word[k / each] >> k % each * bits & (1u << bits) - 1);
         else
-            *this = of_same_bits<of_pack>(*(const words<T> *)from);
+            return all.word[k];
     }
 
-    OF_INLINE void write(T *to) const {
-        if constexpr (bytes >= 4)
-            *(words<u32> *)to = of_same_bits<words<u32>>(*this);
+    // The lanes are set in order.
+    OF_INLINE void set(int k, T value) {
+        if constexpr (each > 1)
+            all.word[k / each] = (k % each ? all.word[k / each] : 0) | ((u32)value & (1u << bits) - 1) << k % each * bits;
         else
-            *(words<T> *)to = of_same_bits<words<T>>(*this);
+            all.word[k] = value;
     }
 
-    // These two take any stride and alignment, and only the first `count` lanes.
-    OF_INLINE void gather(const T *from, int stride, int count) {
-        if (count >= Lanes && stride == 1 && (u64)from % bytes == 0) return read(from);
-        OF_UNROLLED for (int k = 0; k < Lanes; k++) lane[k] = k < count ? from[k * stride] : T();
+    OF_INLINE void read(const T *from) { all = *(const decltype(all) *)from; }
+    OF_INLINE void write(T *to) const { *(decltype(all) *)to = all; }
+
+    // These two take any stride and alignment.
+    OF_INLINE void gather(const T *from, int stride) {
+        if (stride == 1 && (u64)from % bytes == 0) return read(from);
+        OF_UNROLLED for (int k = 0; k < Lanes; k++) set(k, from[k * stride]);
     }
 
-    OF_INLINE void scatter(T *to, int stride, int count) const {
-        if (count >= Lanes && stride == 1 && (u64)to % bytes == 0) return write(to);
-        OF_UNROLLED for (int k = 0; k < Lanes; k++)
-            if (k < count) to[k * stride] = lane[k];
-    }
-
-    OF_INLINE void count_from(T first, i64 stride) {
-        OF_UNROLLED for (int k = 0; k < Lanes; k++) lane[k] = first + (u64)k * stride;
+    OF_INLINE void scatter(T *to, int stride) const {
+        if (stride == 1 && (u64)to % bytes == 0) return write(to);
+        OF_UNROLLED for (int k = 0; k < Lanes; k++) to[k * stride] = (*this)[k];
     }
 };
 

@@ -19,7 +19,7 @@
 // A kernel's code on one GPU. Its handles serve any context there.
 struct of_module {
     of_module *next;
-    int device, multiprocessors;
+    int device;
     void *library, *entries[];
 };
 
@@ -61,8 +61,7 @@ static const of_image *image_for(const of_cuda *code, int major, int minor) {
 static int load(of_call *call, const of_cuda *code, of_module *module) {
     int major, minor;
     if (FAILS(cuDeviceGetAttribute, &major, CU_MAJOR, module->device) ||
-        FAILS(cuDeviceGetAttribute, &minor, CU_MINOR, module->device) ||
-        FAILS(cuDeviceGetAttribute, &module->multiprocessors, CU_MULTIPROCESSORS, module->device))
+        FAILS(cuDeviceGetAttribute, &minor, CU_MINOR, module->device))
         return 1;
     const of_image *image = image_for(code, major, minor);
     if (!image)
@@ -102,21 +101,15 @@ int of_prepare_cuda(of_call *call) {
     return call->failed;
 }
 
-void of_launch(of_call *call, int entry, int64_t blocks, int threads, void *parameter) {
-    // Enough blocks for every multiprocessor to finish many, so that they all end at about the same time.
-    enum { BLOCKS_EACH = 256 };
+void of_launch(of_call *call, int entry, int blocks, int threads, void *parameter) {
     // The thread's own context may be another GPU's, or none. cuStreamGetDevice would end a graph capture.
     void *context;
     if (connect_driver(call) || FAILS(cuStreamGetCtx, call->stream, &context) ||
         FAILS(cuCtxPushCurrent_v2, context))
         return;
     const of_module *module = current_module(call);
-    if (module) {
-        const int64_t most = (int64_t)module->multiprocessors * BLOCKS_EACH;
-        const unsigned grid = (unsigned)(blocks < most ? blocks : most);
-        FAILS(cuLaunchKernel, module->entries[entry], grid, 1, 1, threads, 1, 1, 0, call->stream, &parameter,
-              NULL);
-    }
+    if (module)
+        FAILS(cuLaunchKernel, module->entries[entry], blocks, 1, 1, threads, 1, 1, 0, call->stream, &parameter, NULL);
     FAILS(cuCtxPopCurrent_v2, &context);
 }
 

@@ -1,7 +1,7 @@
 // The little of the CUDA driver's API that the runtime uses. A test holds it against NVIDIA's header.
 #pragma once
 
-enum { CU_MULTIPROCESSORS = 16, CU_MAJOR = 75, CU_MINOR = 76 };
+enum { CU_MAJOR = 75, CU_MINOR = 76 };
 
 // Each returns 0 or an error. All are in CUDA 12.0, and may be called while a stream is being captured.
 #define CU_FUNCTIONS(X)                                                                                   \

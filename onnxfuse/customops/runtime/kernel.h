@@ -125,7 +125,7 @@ typedef struct {
     int first;  // the number of its first block, or of its first CUDA entry
     int rank, loads, stores, passes;
     int reduces_rows;  // whether the expected variants reduce their rows
-    int depth;         // for each operand, how much a CUDA thread holds at once
+    int lanes, depth;  // the elements in a CUDA thread's pack, and how much of each operand it holds at once
     const of_role *roles;
     const of_pass *pass;
     const of_error *errors;
@@ -170,8 +170,7 @@ static inline int64_t of_parts(int64_t whole, int64_t part) { return (whole + pa
 
 // Opens the CUDA driver and, if the thread has a context, loads the kernel's code there. Returns `failed`.
 int of_prepare_cuda(of_call *call);
-// The grid has at most this many blocks; a kernel loops over the rest of its work.
-void of_launch(of_call *call, int entry, int64_t blocks, int threads, void *parameter);
+void of_launch(of_call *call, int entry, int blocks, int threads, void *parameter);
 
 static inline int of_has_rank(of_call *call, size_t input, size_t rank, int step) {
     return call->inputs[input].rank == rank || !of_wrong_rank(call, input, rank, step);

@@ -7,43 +7,58 @@
 template <class Operand, int Lanes, int Depth>
 struct of_held {
     typedef typename Operand::type T;
-    static constexpr int number = Operand::number;
-    of_pack<T, Lanes> packs[Depth];
+    static constexpr int number = Operand::number, lanes = Operand::layout == OF_UNIFORM ? 1 : Lanes;
+    of_pack<T, lanes> packs[Depth];
+    T element;
 
     template <class Position>
     OF_INLINE void fetch(int depth, const Position &at) {
-        of_pack<T, Lanes> &pack = packs[depth];
+        auto &pack = packs[depth];
         if constexpr (Operand::access == OF_STORE) {
-        } else if constexpr (Lanes == 1 || Operand::layout == OF_UNIFORM) {
-            const T same = at.template get<Operand>();
-            OF_UNROLLED for (int lane = 0; lane < Lanes; lane++) pack.lane[lane] = same;
+        } else if constexpr (lanes == 1) {
+            pack.set(0, at.template get<Operand>());
         } else if constexpr (Operand::access == OF_INDEX) {
-            pack.count_from(at.template get<Operand>(), at.plan.strides[number][0]);
+            OF_UNROLLED for (int k = 0; k < Lanes; k++)
+                pack.set(k, at.template get<Operand>() + (u64)k * at.plan.strides[number][0]);
         } else if constexpr (Operand::layout == OF_DENSE) {
             pack.read((const T *)at.plan.start[number] + at.flat);
         } else {
-            pack.gather(at.template address<Operand>(), at.plan.strides[number][0], Lanes);
+            pack.gather(at.template address<Operand>(), at.plan.strides[number][0]);
         }
+    }
+
+    OF_INLINE T &at(int depth, int lane) {
+        if constexpr (Operand::access != OF_STORE) element = packs[depth][lane % lanes];
+        return element;
+    }
+    OF_INLINE void keep(int depth, int lane) {
+        if constexpr (Operand::access == OF_STORE) packs[depth].set(lane, element);
     }
 
     template <class Position>
     OF_INLINE void put(int depth, const Position &at) const {
         if constexpr (Operand::access != OF_STORE) {
         } else if constexpr (Lanes == 1) {
-            at.template put<Operand>(packs[depth].lane[0]);
+            at.template put<Operand>(packs[depth][0]);
         } else if constexpr (Operand::layout == OF_DENSE) {
             packs[depth].write((T *)at.plan.start[number] + at.flat);
         } else {
-            packs[depth].scatter(at.template address<Operand>(), at.plan.strides[number][0], Lanes);
+            packs[depth].scatter(at.template address<Operand>(), at.plan.strides[number][0]);
         }
     }
 };
+
+template <auto Element, class... Held>
+OF_INLINE void of_compute(int depth, int lane, Held &...held) {
+    Element(held.at(depth, lane)...);
+    (held.keep(depth, lane), ...);
+}
 
 template <auto Element, class Index, class Plan, class... Held>
 OF_INLINE void of_one(const Plan &plan, Index flat, Held... held) {
     const of_position<Index, Plan> at(plan, flat);
     (held.fetch(0, at), ...);
-    Element(held.packs[0].lane[0]...);
+    of_compute<Element>(0, 0, held...);
     (held.put(0, at), ...);
 }
 
@@ -72,7 +87,7 @@ struct of_map {
             }
             OF_UNROLLED for (int depth = 0; depth < Depth; depth++) {
                 if (!(whole >> depth & 1)) continue;
-                OF_UNROLLED for (int lane = 0; lane < Lanes; lane++) Element(held.packs[depth].lane[lane]...);
+                OF_UNROLLED for (int lane = 0; lane < Lanes; lane++) of_compute<Element>(depth, lane, held...);
                 const position at(plan, start + depth * apart);
                 (held.put(depth, at), ...);
             }
@@ -83,6 +98,7 @@ struct of_map {
                     if (!(whole >> k / Lanes & 1) && element < total)
                         of_one<Element>(plan, element, of_held<Operand, 1, 1>()...);
                 }
+            if (sizeof(Index) < 8) break;
         }
     }
 };
@@ -106,7 +122,7 @@ struct of_square : of_held<Operand, 1, 1> {
     template <class Position>
     OF_INLINE void take(const Position &at, u32 x, u32 y) {
         if constexpr (Operand::layout == OF_ACROSS)
-            this->packs[0].lane[0] = shared(x, y);
+            this->packs[0].set(0, shared(x, y));
         else
             this->fetch(0, at);
     }
@@ -114,22 +130,19 @@ struct of_square : of_held<Operand, 1, 1> {
 
 template <auto Element, class Plan, class... Square>
 OF_INLINE void of_tiles(const Plan &plan, Square... square) {
-    for (u32 tile = blockIdx.x; tile < plan.total; tile += gridDim.x) {
-        of_position<u32, Plan> at(plan, tile);
-        const u32 left = at.index[0] * OF_TILE, top = at.index[1] * OF_TILE, lane = threadIdx.x % OF_TILE;
-        const auto go = [&](u32 x, u32 y) {
-            return (at.index[0] = left + x) < plan.length && (at.index[1] = top + y) < plan.rows;
-        };
-        constexpr u32 apart = OF_THREADS / OF_TILE;
-        OF_UNROLLED for (u32 k = 0; k < OF_TILE; k += apart)
-            if (const u32 x = k + threadIdx.x / OF_TILE; go(x, lane)) (square.fill(at, x, lane), ...);
-        __syncthreads();
-        for (u32 y = threadIdx.x / OF_TILE; y < OF_TILE && go(lane, y); y += apart) {
-            (square.take(at, lane, y), ...);
-            Element(square.packs[0].lane[0]...);
-            (square.put(0, at), ...);
-        }
-        __syncthreads();
+    of_position<u32, Plan> at(plan, blockIdx.x);
+    const u32 left = at.index[0] * OF_TILE, top = at.index[1] * OF_TILE, lane = threadIdx.x % OF_TILE;
+    const auto go = [&](u32 x, u32 y) {
+        return (at.index[0] = left + x) < plan.length && (at.index[1] = top + y) < plan.rows;
+    };
+    constexpr u32 apart = OF_THREADS / OF_TILE;
+    OF_UNROLLED for (u32 k = 0; k < OF_TILE; k += apart)
+        if (const u32 x = k + threadIdx.x / OF_TILE; go(x, lane)) (square.fill(at, x, lane), ...);
+    __syncthreads();
+    for (u32 y = threadIdx.x / OF_TILE; y < OF_TILE && go(lane, y); y += apart) {
+        (square.take(at, lane, y), ...);
+        of_compute<Element>(0, 0, square...);
+        (square.put(0, at), ...);
     }
 }
 

@@ -36,6 +36,13 @@ OF_INLINE f32 of_ldexp(f32 a, f32 n) {
 }
 
 #ifdef __CUDA_ARCH__
+// One step of refinement, with none of an exact division's branches. The order of the signs keeps a -0.0.
+OF_INLINE f32 of_ratio(f32 a, f32 b) {
+    f32 inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    return fmaf(-fmaf(a * inverse, b, -a), inverse, a * inverse);
+}
+
 OF_INLINE f32 of_from_half(u16 bits) {
     f32 result;
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));

@@ -106,6 +106,7 @@ OF_INLINE int of_any(mask condition) {
         result;                                                             \
     })
 
+#define of_ratio(a, b) ((a) / (b))
 #define of_sqrt(a) OF_ELEMENTWISE(sqrt, a)
 
 #if defined __x86_64__ && !defined __AVX2__

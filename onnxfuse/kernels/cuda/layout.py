@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxfuse.kernels.dtypes import width
 from onnxfuse.kernels.ir import Value
 from onnxfuse.kernels.nests import Nest
 from onnxfuse.kernels.schedule import Kernel
@@ -21,7 +22,7 @@ def reduces(nest: Nest) -> bool:
 def variants(nest: Nest) -> list[str]:
     """In the order that cuda.c counts them."""
     if reduces(nest):
-        return ["held", "streamed", "streamed64"]
+        return ["held", "chunked", "streamed", "streamed64"]
     return ["packs", "elements", "elements64", *["tiles"] * bool(across(nest))]
 
 
@@ -45,3 +46,11 @@ def depth(nest: Nest) -> int:
         varying = len(set(nest.loads) - uniform(nest) - set(nest.links))
         return next((slots for slots in (16, 8) if slots * varying <= HELD), 4)
     return 1 if nest.work(nest.passes[0]) > HEAVY else 2
+
+
+def lanes(nest: Nest) -> int:
+    """As many elements as fill 16 bytes with the widest operand that moves in packs."""
+    stored = [stage.target for each in nest.passes if not each.once for stage in each.stages if not stage.fold]
+    loaded = [x for x in nest.loads if x.attr and x not in uniform(nest)]
+    filling = 16 // max((width(x.dtype) for x in stored + loaded), default=4)
+    return min(filling, depth(nest)) if reduces(nest) else filling

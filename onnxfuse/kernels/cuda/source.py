@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxfuse.kernels.cuda import layout
-from onnxfuse.kernels.dtypes import SHORT_NAMES, width
+from onnxfuse.kernels.dtypes import SHORT_NAMES
 from onnxfuse.kernels.ir import Value
 from onnxfuse.kernels.nests import Nest, Pass
 from onnxfuse.kernels.schedule import Kernel
@@ -44,11 +44,6 @@ def _operand(nest: Nest, number: int) -> str:
     return f"of_operand<{SHORT_NAMES[x.dtype]}, {number}, OF_{access}, OF_{lies}>"
 
 
-def _lanes(nest: Nest) -> int:
-    """As many elements as fill 16 bytes with the widest operand in memory. cuda.c counts them too."""
-    return 16 // max(width(x.dtype) for x in nest.operands if x.attr)
-
-
 def _element(name: str, head: str, nest: Nest) -> list[str]:
     statements = Statements(nest.traps)
     names = [_name(nest, number) for number in range(len(nest.operands))]
@@ -65,7 +60,7 @@ def _element(name: str, head: str, nest: Nest) -> list[str]:
     operands = ", ".join(_operand(nest, number) for number in range(len(names)))
     return [
         *function(f"OF_INLINE void {name}({', '.join(parameters)})", lines),
-        f"OF_MAP({head}, {_lanes(nest)}, {layout.depth(nest)}, {operands})",
+        f"OF_MAP({head}, {layout.lanes(nest)}, {layout.depth(nest)}, {operands})",
         *([f"OF_TILES({head}, {operands})"] if layout.across(nest) else []),
     ]
 
@@ -77,12 +72,11 @@ def _row(name: str, head: str, nest: Nest) -> list[str]:
         for number, x in enumerate(nest.loads):
             if x in each.loads and x not in declared and not each.once:
                 declared.add(x)
-                lines.append(f"const of_row<{_operand(nest, number)}, Team> {_name(nest, number)}(team);")
+                lines.append(f"of_row<{_operand(nest, number)}, Team> {_name(nest, number)}(team);")
         lines += _pass(nest, each)
-    slots = layout.depth(nest)
     return [
         *function(f"template <class Team>\nOF_INLINE void {name}(const Team &team)", lines),
-        f"OF_REDUCE({head}, {min(_lanes(nest), slots)}, {slots})",
+        f"OF_REDUCE({head}, {layout.lanes(nest)}, {layout.depth(nest)})",
     ]
 
 
@@ -90,6 +84,7 @@ def _pass(nest: Nest, each: Pass) -> list[str]:
     statements = Statements(nest.traps)
     numbers = {stage: k for k, stage in enumerate(nest.stages, len(nest.loads))}
     before, inside, after = [], [], []
+    rows = [_name(nest, number) for number, x in enumerate(nest.loads) if x in each.loads]
     for number, x in enumerate(nest.loads):
         read = (
             f"team.template first<{_operand(nest, number)}>()" if each.once else f"{_name(nest, number)}[at]"
@@ -107,7 +102,12 @@ def _pass(nest: Nest, each: Pass) -> list[str]:
         identity = f", {statements[stage.fold.identity(stage.value.dtype)]}" if stage.fold else ""
         before.append(f"{kind} {variable}(team{identity});")
         inside.append(f"{variable}.put(at, {statements[stage.value]});")
-        after.append(f"{variable}.finish();")
+        if stage.fold:
+            after.append(f"{variable}.finish();")
+        else:
+            rows.append(variable)
     stores = hex(sum(1 << nest.stages.index(stage) for stage in each.stages))
-    opening = f"team.once({stores}, [&] {{" if each.once else f"team.each({stores}, [&](const auto &at) {{"
-    return [*before, opening, *indented(inside), "});", *after]
+    if each.once:
+        return [f"team.once({stores}, [&] {{", *indented(inside), "});"]
+    opening = f"team.each({stores}, [&](const auto &at) {{"
+    return [*before, opening, *indented(inside), f"{', '.join(['}', *rows])});", *after]

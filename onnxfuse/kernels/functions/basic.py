@@ -120,6 +120,10 @@ def ldexp(x: Operand, exponent: Value) -> Value:
     return apply("ldexp", x, exponent)
 
 
+def ratio(a: Operand, b: Value) -> Value:
+    return apply("ratio", a, b)
+
+
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule; the constant term comes first."""
     *lower, second, top = coefficients

@@ -11,6 +11,7 @@ from onnxfuse.kernels.functions.basic import (
     absolute,
     at_most,
     bitcast,
+    bits,
     clamp,
     convert,
     copysign,
@@ -19,10 +20,11 @@ from onnxfuse.kernels.functions.basic import (
     libm,
     mad,
     polynomial,
+    ratio,
     select,
     sqrt,
 )
-from onnxfuse.kernels.ir import Routine, Value, const
+from onnxfuse.kernels.ir import Operand, Routine, Value, const
 
 exp, expm1, log, log1p, erf, erfc = map(libm, ["exp", "expm1", "log", "log1p", "erf", "erfc"])
 sinh, cosh, tanh, asinh, acosh, atanh = map(libm, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
@@ -35,10 +37,21 @@ ROUNDER = 1.5 * 2**23
 ERF_LIMIT = 4.0
 
 
+def _nearest(x: Value, factor: Operand) -> tuple[Value, Value]:
+    """(n, 2**n) for the whole n that is nearest to x * factor. The power holds only while it is a normal number."""
+    biased = mad(x, factor, ROUNDER + 127)
+    return biased - (ROUNDER + 127), bitcast(bits(biased) << 23, F32)
+
+
+def _rest(x: Value, n: Value) -> Value:
+    """x - n ln 2."""
+    return mad(n, LN2_HIGH - LN2, mad(n, -LN2_HIGH, x))
+
+
 def _reduce(x: Value) -> tuple[Value, Value]:
     """(n, r) with x = n ln 2 + r, n whole and |r| <= ln 2 / 2."""
     n = mad(x, 1 / LN2, ROUNDER) - ROUNDER
-    return n, mad(n, LN2_HIGH - LN2, mad(n, -LN2_HIGH, x))
+    return n, _rest(x, n)
 
 
 def scaled_exp(x: Value, doublings: int = 0) -> Value:
@@ -53,9 +66,8 @@ def _small_expm1(r: Value) -> Value:
 
 def _moderate_expm1(x: Value) -> Value:
     """exp(x) - 1, for |x| < 88."""
-    n, r = _reduce(x)
-    scale = ldexp(1, n)
-    return mad(scale, _small_expm1(r), scale - 1)
+    n, scale = _nearest(x, 1 / LN2)
+    return mad(scale, _small_expm1(_rest(x, n)), scale - 1)
 
 
 def small_exp2m1(f: Value) -> Value:
@@ -127,8 +139,8 @@ def _log1p(x: Value) -> Value:
 def _erfc_parts(a: Value) -> tuple[Value, Value]:
     """(s, q) with erfc(a) = s (1 + q) and s a power of two, for a within [0, ERF_LIMIT]."""
     slope = polynomial(a, coefficients.ERFC)
-    n = mad(a, slope, ROUNDER) - ROUNDER
-    return ldexp(1, n), small_exp2m1(mad(a, slope, -n))
+    n, scale = _nearest(a, slope)
+    return scale, small_exp2m1(mad(a, slope, -n))
 
 
 @erf.when(single)
@@ -148,7 +160,7 @@ def erfc_tail(a: Value) -> Value:
 @Routine
 def _tanh(x: Value) -> Value:
     t = _moderate_expm1(2 * at_most(absolute(x), 10))
-    return copysign(t / (t + 2), x)
+    return copysign(ratio(t, t + 2), x)
 
 
 @cosh.when(single)

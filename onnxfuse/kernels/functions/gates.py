@@ -6,7 +6,7 @@ import math
 
 from onnxfuse.kernels.definitions import Definition, single
 from onnxfuse.kernels.functions import coefficients
-from onnxfuse.kernels.functions.basic import absolute, at_least, clamp, mad, polynomial, select
+from onnxfuse.kernels.functions.basic import absolute, at_least, clamp, mad, polynomial, ratio, select
 from onnxfuse.kernels.functions.exponential import erfc, erfc_tail, exp, log1p, scaled_exp, tanh
 from onnxfuse.kernels.ir import Routine, Value
 
@@ -29,7 +29,7 @@ def sigmoid(x: Value) -> Value:
 @Routine
 def _sigmoid(x: Value) -> Value:
     e = _decay(x)
-    return select(x < 0, e, 1) / (1 + e)
+    return ratio(select(x < 0, e, 1), 1 + e)
 
 
 @Definition
@@ -61,7 +61,7 @@ def _raised_mish_gate(x: Value, doublings: int) -> Value:
     raised = scaled_exp(clamp(x, VANISHING, 20), doublings)
     e = raised * 2**-doublings if doublings else raised
     n = mad(raised, e, raised + raised)
-    return n / (mad(n, 2**-doublings, 2) if doublings else n + 2)
+    return ratio(n, mad(n, 2**-doublings, 2) if doublings else n + 2)
 
 
 @Routine

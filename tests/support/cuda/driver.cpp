@@ -90,9 +90,8 @@ int cuStreamGetCtx(int *stream, int **context) {
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     ENTER;
     const int architecture = standin.architectures[device];
-    // So few multiprocessors that kernels must loop over their work.
-    *value = attribute == 75 ? architecture / 10 : attribute == 76 ? architecture % 10 : 1;
-    return attribute == 75 || attribute == 76 || attribute == 16 ? 0 : INVALID_VALUE;
+    *value = attribute == 75 ? architecture / 10 : architecture % 10;
+    return attribute == 75 || attribute == 76 ? 0 : INVALID_VALUE;
 }
 
 int cuMemAlloc_v2(void **data, size_t bytes) {

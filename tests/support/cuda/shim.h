@@ -39,6 +39,7 @@ inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }
 
-// On a GPU these two are instructions.
+// On a GPU these are made of its own instructions.
+inline float of_ratio(float a, float b) { return a / b; }
 inline float of_from_half(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 inline uint16_t of_to_half(float a) { return __builtin_bit_cast(uint16_t, (_Float16)a); }
