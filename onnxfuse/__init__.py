@@ -6,17 +6,31 @@ from typing import TYPE_CHECKING, Any
 from onnxfuse.errors import OnnxfuseError
 
 if TYPE_CHECKING:
-    from onnxfuse.api import can_fuse, optimize
+    from onnxfuse.api import bench, build, can_fuse, explain, optimize
     from onnxfuse.launching import launch
     from onnxfuse.pipeline import Result
     from onnxfuse.sessions import session, session_options
 
-__all__ = ["OnnxfuseError", "Result", "can_fuse", "launch", "optimize", "session", "session_options"]
+__all__ = [
+    "OnnxfuseError",
+    "Result",
+    "bench",
+    "build",
+    "can_fuse",
+    "explain",
+    "launch",
+    "optimize",
+    "session",
+    "session_options",
+]
 
 # Importing onnx takes longer than `onnxfuse --help` should, so each name is imported on its first use.
 _HOMES = {
     "Result": "pipeline",
+    "bench": "api",
+    "build": "api",
     "can_fuse": "api",
+    "explain": "api",
     "launch": "launching",
     "optimize": "api",
     "session": "sessions",

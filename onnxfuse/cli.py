@@ -1,43 +1,28 @@
-"""The command line. The stages are imported when a command needs them, so that --help is quick."""
+"""The command line. All else is imported when a command needs it, so that --help is quick."""
 
 from __future__ import annotations
 
-import enum
 import json
-import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 
 import onnxfuse
-from onnxfuse import terminal
-from onnxfuse.errors import OnnxfuseError, about
+from onnxfuse import flags, summaries, terminal
+from onnxfuse.errors import OnnxfuseError
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-
-class Device(enum.StrEnum):
-    AUTO = "auto"
-    CPU = "cpu"
-    CUDA = "cuda"
-
-
-DeviceOption = Annotated[
-    Device, typer.Option(help="What to fuse for; auto means cuda where a GPU is usable.")
-]
-Architectures = Annotated[
-    str,
-    typer.Option(
-        "--cuda-arch", metavar="80,90", help="The GPUs to build cubins for. [default: the common ones]"
-    ),
-]
+Fused = Annotated[Path, Argument(help="A model that `onnxfuse optimize` wrote.")]
+EitherModel = Annotated[Path, Argument(help="An ONNX model, fused or not. It is never changed.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -50,127 +35,129 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Fuse the memory-bound subgraphs of ONNX models into generated kernels for onnxruntime."""
 
 
 @app.command()
 def optimize(
-    model: Annotated[Path, typer.Argument(help="The ONNX model. It is never changed.")],
+    model: Annotated[Path, Argument(help="The ONNX model. It is never changed.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The fused model. [default: MODEL.fused.onnx]")
+        Path | None, Option("--output", "-o", help="The fused model. [default: MODEL.fused.onnx]")
     ] = None,
-    device: DeviceOption = Device.AUTO,
-    cuda_arch: Architectures = "",
-    shape: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME:1,3,224,224", help="An input's typical shape; not frozen in."),
-    ] = None,
-    inputs: Annotated[
-        list[str] | None, typer.Option("--input", metavar="NAME:FILE.npy", help="A typical input.")
-    ] = None,
-    skip: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OP_OR_NODE", help="An op type or a node to leave out of groups."),
-    ] = None,
-    fuse_all: Annotated[
-        bool, typer.Option("--fuse-all", help="Group all that can be, faster or not.")
+    device: flags.Device = flags.DeviceName.AUTO,
+    cuda_arch: flags.Architectures = "",
+    shapes: flags.Shapes = None,
+    inputs: flags.Inputs = None,
+    skip: flags.Skip = None,
+    fuse_all: flags.FuseAll = False,
+    no_check: Annotated[bool, Option("--no-check", help="Check neither the kernels nor the model.")] = False,
+    bench: Annotated[
+        bool, Option("--bench", help="Time the model, and undo groups that are slower.")
     ] = False,
-    no_check: Annotated[
-        bool, typer.Option("--no-check", help="Check neither the kernels nor the model.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    threads: flags.Threads = 0,
+    as_json: flags.Json = False,
 ) -> None:
     """Write a fused model and the library of its kernels."""
-    shapes = dict(map(_named_shape, shape or ()))
-    with _one_line_errors(), terminal.progress_bar() as progress:
+    with _working() as progress:
         result = onnxfuse.optimize(
             model,
             output,
-            device=device.value,
-            cuda_architectures=_architectures(cuda_arch),
-            shapes=shapes,
-            inputs=dict(map(_named_array, inputs or ())),
-            skip=skip or (),
-            fuse_all=fuse_all,
+            cuda_architectures=flags.architectures(cuda_arch),
             check=not no_check,
+            bench=bench,
+            threads=threads,
             progress=progress,
+            **flags.choices(device, shapes, inputs, skip, fuse_all),
         )
-    if as_json:
-        print(json.dumps(result.report, indent=2))
-    else:
-        terminal.show_changes(result.report)
-        terminal.show_files(result.report)
+    _show(result.report, as_json, summaries.optimised)
+
+
+@app.command()
+def explain(
+    model: EitherModel,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page that draws each group.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="GROUP", help="Print the code of a group, or of the one with this node.")
+    ] = None,
+    device: flags.Device = flags.DeviceName.AUTO,
+    shapes: flags.Shapes = None,
+    inputs: flags.Inputs = None,
+    skip: flags.Skip = None,
+    fuse_all: flags.FuseAll = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Say what fuses, what does not, and why."""
+    with _working():
+        choices = flags.choices(device, shapes, inputs, skip, fuse_all)
+        explained = onnxfuse.explain(model, source=source, html=html, **choices)
+    _show(explained, as_json, summaries.explained if source is None else summaries.sources)
+
+
+@app.command()
+def bench(
+    model: EitherModel,
+    threads: flags.Threads = 0,
+    device: flags.Device = flags.DeviceName.AUTO,
+    shapes: flags.Shapes = None,
+    inputs: flags.Inputs = None,
+    skip: flags.Skip = None,
+    fuse_all: flags.FuseAll = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Time a model with and without fusion."""
+    with _working() as progress:
+        choices = flags.choices(device, shapes, inputs, skip, fuse_all)
+        measured = onnxfuse.bench(model, threads=threads, progress=progress, **choices)
+    _show(measured, as_json, summaries.measured)
 
 
 @app.command()
 def build(
-    fused: Annotated[Path, typer.Argument(help="A model that `onnxfuse optimize` wrote.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The library.")] = None,
-    device: DeviceOption = Device.AUTO,
-    cuda_arch: Architectures = "",
+    fused: Fused,
+    output: Annotated[Path | None, Option("--output", "-o", help="The library.")] = None,
+    device: flags.Device = flags.DeviceName.AUTO,
+    cuda_arch: flags.Architectures = "",
+    as_json: flags.Json = False,
 ) -> None:
     """Write a fused model's library again, from that model alone."""
-    from onnxfuse import api
-
-    architectures = _architectures(cuda_arch)
-    with _one_line_errors(), terminal.progress_bar() as progress:
-        library = api.build(
+    with _working() as progress:
+        architectures = flags.architectures(cuda_arch)
+        library = onnxfuse.build(
             fused, output, device=device.value, cuda_architectures=architectures, progress=progress
         )
-    terminal.show_files({"files": [str(fused), str(library)]})
+    _show({"files": [str(library)]}, as_json, summaries.written)
 
 
 @app.command()
-def demo() -> None:
+def demo(as_json: flags.Json = False) -> None:
     """Optimise, check and time a built-in model."""
     from onnxfuse.demo import run
 
-    with _one_line_errors(), terminal.progress_bar() as progress:
-        report, seconds = run(progress)
-    terminal.show_changes(report)
-    terminal.show_times(seconds)
+    with _working() as progress:
+        report = run(progress)
+    _show(report, as_json, summaries.optimised)
+
+
+def _show(
+    data: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[str, Any]], Iterator[str]]
+) -> None:
+    terminal.write(json.dumps(data, indent=2).splitlines() if as_json else as_text(data))
 
 
 @contextmanager
-def _one_line_errors() -> Iterator[None]:
+def _working() -> Iterator[Callable[[str, int, int], None]]:
+    """Gives a function to report progress to, and turns a failure into one line and status 1."""
     # A pipeline's timeout then clears the drafts away, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        yield
+        with terminal.progress_bar() as progress:
+            yield progress
     except OnnxfuseError as error:
-        terminal.console(stderr=True).print(f"onnxfuse: {terminal.printable(str(error))}")
+        print(f"onnxfuse: {terminal.printable(str(error))}", file=sys.stderr)
         raise typer.Exit(1) from None
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def _architectures(text: str) -> list[int]:
-    numbers = re.sub(r"sm_|\.", "", text).replace(",", " ").split()
-    if not all(map(str.isdecimal, numbers)):
-        raise typer.BadParameter(f"{text!r} is not like 80,90", param_hint="--cuda-arch")
-    return [int(number) for number in numbers]
-
-
-def _named_shape(text: str) -> tuple[str, list[int]]:
-    if not (match := re.fullmatch(r"(.+):[\[(]?((?:\d+[x, ]*)*+)[\])]?", text)):
-        raise typer.BadParameter(f"{text!r} is not like NAME:1,3,224,224", param_hint="--shape")
-    return match[1], [int(size) for size in re.findall(r"\d+", match[2])]
-
-
-def _named_array(text: str) -> tuple[str, Any]:
-    import numpy as np
-
-    # Names hold colons, and so do Windows' paths.
-    splits = [(text[: colon.start()], text[colon.end() :]) for colon in re.finditer(":", text)]
-    if not splits:
-        raise typer.BadParameter(f"{text!r} is not like NAME:FILE.npy", param_hint="--input")
-    name, path = next((split for split in splits if Path(split[1]).is_file()), splits[-1])
-    with about(path):
-        try:
-            return name, np.lib.format.open_memmap(path, "r")
-        except ValueError:
-            raise OnnxfuseError("it is not a .npy file of numbers") from None

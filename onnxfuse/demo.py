@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxfuse.api import optimize
-from onnxfuse.errors import OnnxfuseError
+from onnxfuse.api import bench, optimize
 from onnxfuse.pipeline import Progress
-from onnxfuse.sessions import runtime, session
-from onnxfuse.timing import race
 
 # The block that neural vocoders repeat: a per-channel affine map, the Snake activation, and a residual.
 _MODEL = """
@@ -34,23 +31,15 @@ demo (float[1,C,T] x, float[1,C,1] gain, float[1,C,1] bias, float[1,C,1] alpha) 
 _CHANNELS, _SAMPLES = 128, 4000
 
 
-def run(progress: Progress) -> tuple[dict[str, Any], dict[str, float]]:
-    """The optimisation's report, and the seconds that a run takes before and after it."""
-    model = onnx.parser.parse_model(_MODEL)
+def run(progress: Progress) -> dict[str, Any]:
+    """The report that `optimize --bench` would give, but with no files to ship and no group undone."""
     rng = np.random.default_rng(0)
-    feeds = {
+    inputs = {
         name: rng.uniform(0.5, 2, (1, _CHANNELS, 1)).astype(np.float32) for name in ("gain", "bias", "alpha")
     }
-    feeds["x"] = rng.standard_normal((1, _CHANNELS, _SAMPLES), np.float32)
-
-    original = runtime().InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    with tempfile.TemporaryDirectory() as folder:
-        result = optimize(model, Path(folder, "demo.fused.onnx"), device="cpu", progress=progress)
-        fused = session(result.model)
-    if not np.allclose(fused.run(None, feeds)[0], original.run(None, feeds)[0], rtol=1e-5, atol=1e-5):
-        raise OnnxfuseError("the fused demo differs from the original; please report this")
-    progress("Timing", 0, 1)
-    seconds = race(
-        {"original": lambda: original.run(None, feeds), "fused": lambda: fused.run(None, feeds)}, 3
-    )
-    return result.report, seconds
+    inputs["x"] = rng.standard_normal((1, _CHANNELS, _SAMPLES), np.float32)
+    with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
+        model, output = onnx.parser.parse_model(_MODEL), Path(folder, "demo.fused.onnx")
+        result = optimize(model, output, device="cpu", inputs=inputs, progress=progress)
+        measured = bench(output, device="cpu", inputs=inputs, progress=progress)
+    return result.report | {"files": [], "bench": measured, "undone": []}

@@ -5,15 +5,17 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from onnxfuse import report
+from onnxfuse.benching.measure import measure, slower
+from onnxfuse.benching.setting import Setting
 from onnxfuse.checking import whole
 from onnxfuse.checking.check import Runner, WrongResult, check, runners
 from onnxfuse.customops import gpu, toolchain
@@ -35,6 +37,8 @@ from onnxfuse.rewriters.fuse import Choices, fuse
 # Told the stage, and how many of how many of its pieces are done.
 Progress = Callable[[str, int, int], None]
 
+UNDONE = "its group measured slower than its nodes, and was undone"
+
 
 @dataclass(frozen=True)
 class Result:
@@ -45,93 +49,159 @@ class Result:
     report: dict[str, Any]
 
 
-def run(
-    source: Source,
-    output: Path,
-    choices: Choices,
-    cuda: Sequence[Target],
-    inputs: Mapping[str, Array] | None,
-    progress: Progress,
-) -> Result:
-    """`inputs` holds any data that the user has for the check. If it is None, nothing is checked."""
-    host = toolchain.host()
-    weights = [output.with_name(f"{output.name}.data")] if needs_weights_file(source) else []
-    library = library_path(output, host.suffix)
+@dataclass(frozen=True)
+class Plan:
+    """`inputs` holds any data that the user has. `bench` says where to time the model, if that is wanted."""
+
+    choices: Choices
+    target: Toolchain
+    cuda: Sequence[Target]
+    inputs: Mapping[str, Array]
+    check: bool
+    bench: Setting | None = None
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A fused model that is written, with its library, but is not yet in its place."""
+
+    path: Path
+    skeleton: onnx.ModelProto
+    left: Mapping[ir.Node, str]
+    kernels: Sequence[Kernel]
+    library: bytes
+
+    def against(self, original: Path, plan: Plan) -> whole.Job:
+        library = loadable(
+            _runnable(self.library, self.skeleton, plan.target, plan.cuda), toolchain.host().suffix
+        )
+        return whole.Job(original, self.path, library, self.skeleton, plan.inputs, plan.choices.samples)
+
+
+def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, progress: Progress) -> Result:
+    """Fusing rewrites the source in place, so it is read again if groups are to be undone."""
+    has_weights = needs_weights_file(source)
+    weights = [_weights_path(output)] if has_weights else []
+    library = library_path(output, plan.target.suffix)
     files = [*weights, library, output]
-    _check_destinations(files, source.files)
+    check_destinations(files, source.files)
 
-    def save(folder: Path) -> Path:
-        write(source, folder / output.name, (folder / weights[0].name, weights[0].name) if weights else None)
-        return folder / output.name
+    with staged_together(files) as folder:
+        obstacle, original = whole.obstacle(weight_bytes(source)), source.path
+        if not original and (plan.bench or (plan.check and not obstacle)):
+            original = _save(source, Path(tempfile.mkdtemp(dir=folder), output.name), has_weights)
+        before = skeleton_of(source)
+        draft = _draft(source, folder / output.name, plan, (), progress)
+        measured, undone = None, []
+        if original and plan.bench:
+            measured = measure(draft.against(original, plan), plan.bench, progress)
+            if not groups.calls(before) and (undone := slower(measured)):
+                kernels = sorted({group["kernel"] for group in undone})
+                draft = _draft(reread(), folder / output.name, plan, kernels, progress)
+                measured = measure(draft.against(original, plan), plan.bench, progress)
+        (folder / library.name).write_bytes(draft.library)
+        verdicts, outcome = _checked(draft, original, obstacle, plan, progress)
 
-    def vet(bodies: Sequence[Body]) -> dict[Body, str]:
-        runtime.result()
-        return failures(list(map(schedule, bodies)), host, cuda, partial(progress, "Compiling"))
-
-    with staged_together(files) as folder, ThreadPoolExecutor(1) as beside:
-        # The compiler has cores to itself while Python rewrites the model, and later while it writes it.
-        runtime = beside.submit(run_jobs, runtime_jobs([], "", host, False))
-        obstacle = None if inputs is None else whole.obstacle(weight_bytes(source))
-        compares = inputs is not None and not obstacle
-        original = source.path or (save(Path(tempfile.mkdtemp(dir=folder))) if compares else None)
-
-        progress("Fusing", 0, 1)
-        before, refusals = skeleton_of(source), {}
-        if not groups.calls(before):
-            domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(choices))}"
-            refusals = fuse(source.model, domain, backend, choices, vet)
-        after = skeleton_of(source)
-        building = beside.submit(_library, after, host, cuda)
-
-        progress("Writing", 0, 1)
-        draft = save(folder)
-        kernels, built = building.result()
-        (folder / library.name).write_bytes(built)
-        outcome = whole.Outcome("skipped" if inputs is None else "not compared", obstacle or "")
-        with ExitStack() as stack:
-            if original and compares:
-                job = whole.Job(
-                    original, draft, loadable(built, host.suffix), after, inputs or {}, choices.samples
-                )
-                comparison = stack.enter_context(whole.started(job))
-            verdicts = _verdicts(kernels if inputs is not None else [], built, after, cuda, progress)
-            if original and compares:
-                progress("Comparing", 0, 1)
-                outcome = comparison()
-
-    left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
-    by_body = {kernel.body: verdicts.get(kernel.body) for kernel in kernels}
-    summary = report.summarise(before, after, left, by_body, files[::-1], choices.device)
+    by_body = {kernel.body: verdicts.get(kernel.body) for kernel in draft.kernels}
+    summary = report.summarise(before, draft.skeleton, draft.left, by_body, files[::-1], plan.choices.device)
     summary["model_check"] = outcome._asdict()
-    if cuda:
+    if plan.cuda:
         summary["cuda"] = {
-            "targets": list(map(str, cuda)),
-            "checked": inputs is not None and gpu.can_run(cuda),
+            "targets": list(map(str, plan.cuda)),
+            "checked": plan.check and gpu.can_run(plan.cuda),
         }
+    if measured:
+        summary |= {"bench": measured, "undone": undone}
     return Result(output, library, summary)
 
 
-def rebuild(fused: Path, output: Path | None, cuda: Sequence[Target], progress: Progress) -> Path:
-    host = toolchain.host()
-    output = output or library_path(fused, host.suffix)
+def trial(source: Source, original: Path, plan: Plan, setting: Setting, progress: Progress) -> dict[str, Any]:
+    """Fuses a model only to time it."""
+    with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
+        draft = _draft(source, Path(folder, "fused.onnx"), plan, (), progress)
+        return measure(draft.against(original, plan), setting, progress)
+
+
+def rebuild(
+    fused: Path, output: Path | None, target: Toolchain, cuda: Sequence[Target], progress: Progress
+) -> Path:
+    output = output or library_path(fused, target.suffix)
     model = parse(fused)
-    _check_destinations([output], [fused, fused.with_name(f"{fused.name}.data")])
-    kernels, built = _library(model, host, cuda, partial(progress, "Compiling"))
-    _verdicts(kernels, built, model, cuda, progress)
+    check_destinations([output], [fused, _weights_path(fused)])
+    kernels, built = _library(model, target, cuda, partial(progress, "Compiling"))
+    _verdicts(kernels, _runnable(built, model, target, cuda), model, cuda, progress)
     with staged(output) as draft:
         draft.write_bytes(built)
     return output
 
 
+def _draft(source: Source, path: Path, plan: Plan, undone: Sequence[str], progress: Progress) -> _Draft:
+    """`undone` names the kernels to do without."""
+
+    def vet(bodies: Sequence[Body]) -> dict[Body, str]:
+        runtime.result()
+        broken = failures(list(map(schedule, bodies)), plan.target, plan.cuda, partial(progress, "Compiling"))
+        return broken | {body: UNDONE for body in bodies if body.name in undone}
+
+    has_weights = needs_weights_file(
+        source
+    )  # asked before the rewriting, which may drop the last such tensor
+    with ThreadPoolExecutor(1) as beside:
+        # The compiler has cores to itself while Python rewrites the model, and later while it writes it.
+        runtime = beside.submit(run_jobs, runtime_jobs([], "", plan.target, False))
+        progress("Fusing", 0, 1)
+        refusals = {}
+        if not groups.calls(skeleton_of(source)):
+            domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(plan.choices) + ''.join(undone))}"
+            refusals = fuse(source.model, domain, backend, plan.choices, vet)
+        skeleton = skeleton_of(source)
+        building = beside.submit(_library, skeleton, plan.target, plan.cuda)
+        progress("Writing", 0, 1)
+        _save(source, path, has_weights)
+    left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
+    return _Draft(path, skeleton, left, *building.result())
+
+
+def _save(source: Source, path: Path, has_weights: bool) -> Path:
+    weights = _weights_path(path)
+    write(source, path, (weights, weights.name) if has_weights else None)
+    return path
+
+
+def _weights_path(model: Path) -> Path:
+    return model.with_name(f"{model.name}.data")
+
+
+def _checked(
+    draft: _Draft, original: Path | None, obstacle: str | None, plan: Plan, progress: Progress
+) -> tuple[dict[Body, bool], whole.Outcome]:
+    """Checks each kernel, while another process compares the whole model with its original."""
+    if not plan.check:
+        return {}, whole.Outcome("skipped")
+    library = _runnable(draft.library, draft.skeleton, plan.target, plan.cuda)
+    check_kernels = partial(_verdicts, draft.kernels, library, draft.skeleton, plan.cuda, progress)
+    if obstacle or not original:
+        return check_kernels(), whole.Outcome("not compared", obstacle or "")
+    with whole.started(draft.against(original, plan)) as comparison:
+        verdicts = check_kernels()
+        progress("Comparing", 0, 1)
+        return verdicts, comparison()
+
+
 def _library(
     model: onnx.ModelProto,
-    host: Toolchain,
+    target: Toolchain,
     cuda: Sequence[Target],
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[list[Kernel], bytes]:
     domain, bodies = groups.stored(model)
     kernels = list(map(schedule, bodies))
-    return kernels, build(kernels, domain, host, cuda, progress)
+    return kernels, build(kernels, domain, target, cuda, progress)
+
+
+def _runnable(built: bytes, model: onnx.ModelProto, target: Toolchain, cuda: Sequence[Target]) -> bytes:
+    """A library that is for another system is checked through a build of the same source for this one."""
+    return built if target == toolchain.host() else _library(model, toolchain.host(), cuda)[1]
 
 
 def _verdicts(
@@ -152,7 +222,7 @@ def _verdicts(
     return verdicts
 
 
-def _check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
+def check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
     if not files[-1].parent.is_dir():
         raise OnnxfuseError(f"the output's folder {str(files[-1].parent)!r} does not exist")
     for path in filter(Path.exists, files):

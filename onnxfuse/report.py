@@ -19,7 +19,7 @@ from onnxfuse.format.protos import scopes
 def summarise(
     before: onnx.ModelProto,
     after: onnx.ModelProto,
-    left: Mapping[ir.Node, str],
+    refusals: Mapping[ir.Node, str],
     verdicts: Mapping[Body, bool | None],
     files: Sequence[Path],
     device: Device,
@@ -28,8 +28,8 @@ def summarise(
     return {
         "files": [str(path) for path in files],
         "device": device.value,
-        "ops_before": _count(before),
-        "ops_after": _count(after),
+        "ops_before": count(before),
+        "ops_after": count(after),
         "kernels": {
             body.name: {
                 "ops": [step.op_type for step in body.steps],
@@ -41,13 +41,15 @@ def summarise(
             {"name": node.name, "kernel": node.op_type, "nodes": groups.node_names(node)}
             for node in groups.calls(after)
         ],
-        "left": [
-            {"node": groups.label(node), "op": node.op_type, "reason": why} for node, why in left.items()
-        ],
+        "left": left(refusals),
     }
 
 
-def _count(model: onnx.ModelProto) -> dict[str, int]:
+def left(refusals: Mapping[ir.Node, str]) -> list[dict[str, str]]:
+    return [{"node": groups.label(node), "op": node.op_type, "reason": why} for node, why in refusals.items()]
+
+
+def count(model: onnx.ModelProto) -> dict[str, int]:
     """The nodes of the model's graphs by op. Constants are data, not work."""
     nodes = (node for scope in scopes(model) if isinstance(scope, onnx.GraphProto) for node in scope.node)
     counts = Counter("FusionGroup" if groups.is_group(node) else node.op_type for node in nodes)

@@ -37,7 +37,7 @@ def session(
     """
     options = runtime().SessionOptions() if options is None else options
     available = runtime().get_available_providers()
-    library = _library(Path(model)) if fused else None
+    library = library_of(Path(model)) if fused else None
     if providers is None:
         providers = [CUDA, CPU] if library and library.has_cuda and CUDA in available else [CPU]
     wants_cuda = CUDA in [provider if isinstance(provider, str) else provider[0] for provider in providers]
@@ -54,7 +54,7 @@ def session_options(*models: PathLike) -> Any:
     """An onnxruntime.SessionOptions with the libraries of these fused models registered."""
     options = runtime().SessionOptions()
     for model in models:
-        _register(_library(Path(model)), options)
+        _register(library_of(Path(model)), options)
     return options
 
 
@@ -66,7 +66,8 @@ def runtime() -> Any:
     return onnxruntime
 
 
-def _library(model: Path) -> Library:
+def library_of(model: Path) -> Library:
+    """The library beside a fused model. Raises OnnxfuseError unless it was built for that model."""
     suffix = toolchain.host().suffix
     path = library_path(model, suffix)
     advice = "make it again with `onnxfuse build`"

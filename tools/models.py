@@ -1,13 +1,11 @@
 """Optimises and times whole models: python -m tools.models [--profile] [--openvino] [NAME]...
 
-The limit is the speed-up if all but matrix products, convolutions, LSTM and STFT took no time.
+The limit is the speed-up if all but matrix products, convolutions and the like took no time.
 """
 
 import argparse
-import collections
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -17,14 +15,13 @@ from pathlib import Path
 
 import onnxruntime
 
-import onnxfuse
+from onnxfuse.benching.profile import HEAVY, by_op, heavy_share, profile
+from onnxfuse.benching.setting import Setting
 from onnxfuse.timing import race
 from tools import sessions
 from tools.zoo import MAIN, MODELS
 
-HEAVY = re.compile("MatMul|Gemm|Conv|LSTM|STFT|Attention")
 ROUNDS = 11
-CONTAINERS = ("If", "Loop", "Scan")
 COLUMNS = (
     "model",
     "onnxruntime, ms",
@@ -50,24 +47,6 @@ def optimise(path, folder):
     said = subprocess.check_output([sys.executable, "-c", probe, *command], env=environment)
     report, _, peak = said.strip().rpartition(b"\n")
     return output, time.perf_counter() - start, int(peak) / 1024, json.loads(report)["model_check"]["outcome"]
-
-
-def profile(model, feeds, folder, runs=5):
-    """The milliseconds that each op takes, and how many nodes of it onnxruntime runs."""
-    options = sessions.options()
-    options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
-    session = onnxfuse.session(model, options, fused=model.parent == Path(folder))
-    for _ in range(runs):
-        session.run(None, feeds)
-    nodes = collections.defaultdict(list)
-    for event in json.loads(Path(session.end_profiling()).read_text()):
-        if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in CONTAINERS:
-            nodes[event["args"]["op_name"].split("_")[0], event["name"]].append(event["dur"] / 1000)
-    times, counts = collections.Counter(), collections.Counter()
-    for (op, _), durations in nodes.items():
-        times[op] += statistics.median(durations) * len(durations) / runs
-        counts[op] += len(durations) / runs
-    return times, counts
 
 
 def openvino_call(path, feeds):
@@ -104,12 +83,12 @@ def measure(name, arguments):
             key: statistics.median(times["plain"] / times[key] for times in rounds) for key in contenders
         }
         seconds = statistics.median(times["plain"] for times in rounds)
-        profiles = [profile(model, feeds, folder) for model in (path, output)[: 1 + arguments.profile]]
-    by_op = profiles[0][0]
-    heavy = sum(ms for op, ms in by_op.items() if HEAVY.search(op))
+        ways = [(path, None), (output, output.with_suffix(".so"))][: 1 + arguments.profile]
+        profiles = [profile(Setting(threads=sessions.THREADS), *way, feeds) for way in ways]
+    heavy = heavy_share(profiles[0])
     cells = [name, f"{seconds * 1e3:.3g}", f"**{gains['fused']:.2f}**"]
     cells += [
-        f"{by_op.total() / heavy:.2f}" if heavy else "",
+        f"{1 / heavy:.2f}" if heavy else "",
         f"{gains['OpenVINO']:.2f}" if "OpenVINO" in gains else "",
     ]
     cells += [
@@ -119,9 +98,9 @@ def measure(name, arguments):
         check,
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
-    for by_op, counts in profiles if arguments.profile else ():
-        light = sum(count for op, count in counts.items() if not HEAVY.search(op))
-        listed = ", ".join(f"{op} {ms:.2f} ms ({counts[op]:.0f})" for op, ms in by_op.most_common(12))
+    for ops in map(by_op, profiles if arguments.profile else ()):
+        light = sum(total["calls"] for op, total in ops.items() if not HEAVY.search(op))
+        listed = ", ".join(f"{op} {t['ms']:.2f} ms ({t['calls']:.0f})" for op, t in list(ops.items())[:12])
         print(f"    {light:.0f} light nodes; {listed}")
     return gains["fused"]
 
