@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from onnxfuse.api import bench, build, can_fuse, explain, optimize
     from onnxfuse.launching import launch
     from onnxfuse.pipeline import Result
+    from onnxfuse.registry import register_op
     from onnxfuse.sessions import session, session_options
+    from onnxfuse.unfusing import unfuse
 
 __all__ = [
     "OnnxfuseError",
@@ -20,8 +22,10 @@ __all__ = [
     "explain",
     "launch",
     "optimize",
+    "register_op",
     "session",
     "session_options",
+    "unfuse",
 ]
 
 # Importing onnx takes longer than `onnxfuse --help` should, so each name is imported on its first use.
@@ -33,8 +37,10 @@ _HOMES = {
     "explain": "api",
     "launch": "launching",
     "optimize": "api",
+    "register_op": "registry",
     "session": "sessions",
     "session_options": "sessions",
+    "unfuse": "unfusing",
 }
 
 

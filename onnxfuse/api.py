@@ -20,7 +20,7 @@ from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError, about, damage_reported
 from onnxfuse.explaining import explanation
 from onnxfuse.explaining.page import page
-from onnxfuse.files import staged
+from onnxfuse.files import check_destinations, staged
 from onnxfuse.format import groups
 from onnxfuse.format.body import Array
 from onnxfuse.modelfile.read import ModelLike, Source, read
@@ -43,6 +43,7 @@ def optimize(
     output: PathLike | None = None,
     *,
     device: str = "auto",
+    target: str | None = None,
     cuda_architectures: Sequence[int] = (),
     shapes: Shapes | None = None,
     inputs: Mapping[str, ArrayLike] | None = None,
@@ -59,6 +60,7 @@ def optimize(
         model: A path, an onnx.ModelProto, an onnx_ir.Model or an onnx-graphsurgeon Graph. It is not changed.
         output: The fused model's path; by default, `model.fused.onnx` beside `model.onnx`.
         device: "cpu"; "cuda", which also builds CPU kernels; or "auto", which is "cuda" if a GPU is usable.
+        target: "linux-x86_64", "linux-aarch64", "macos-arm64" or "windows-x86_64"; by default, this machine.
         cuda_architectures: Such as 80 and 90; by default, the common ones. Later GPUs are served by PTX.
         shapes: Typical shapes of inputs, by name. They steer what is fused, and never freeze the model.
         inputs: Typical inputs, by name, to the same end. The check runs the model on them.
@@ -77,7 +79,9 @@ def optimize(
     choices = _choices(_device(device, cuda_architectures), shapes, arrays, skip, fuse_all)
     cuda = _cuda_targets(choices.device, cuda_architectures)
     setting = Setting(choices.device, threads) if bench else None
-    plan = Plan(choices, toolchain.host(), cuda, arrays, check, setting)
+    plan = Plan(choices, toolchain.for_target(target), cuda, arrays, check, setting)
+    if bench and not plan.target.runs_here:
+        raise OnnxfuseError(f"this machine cannot time a library for {target}; run `onnxfuse bench` there")
     with about(model):
         progress("Reading", 0, 1)
         source = _read(model, choices)
@@ -109,13 +113,13 @@ def explain(
     with about(model):
         given = _read(model, choices)
         if html is not None:
-            pipeline.check_destinations([Path(html)], given.files)
+            check_destinations([Path(html)], given.files)
         with damage_reported():
             explained = explanation.explain(given, choices, source)
         if html is not None:
             with staged(Path(html)) as draft:
                 draft.write_text(
-                    page(given.path.name if given.path else "model", explained), encoding="utf-8"
+                    page(given.origin.name if given.origin else "model", explained), encoding="utf-8"
                 )
     return explained
 
@@ -159,7 +163,7 @@ def bench(
     setting = Setting(choices.device, threads)
     plan = Plan(choices, toolchain.host(), _cuda_targets(choices.device, ()), arrays, check=False)
     with about(model), damage_reported():
-        return pipeline.trial(source, path, plan, setting, progress)
+        return pipeline.trial(source, plan, setting, progress)
 
 
 def build(
@@ -167,6 +171,7 @@ def build(
     output: PathLike | None = None,
     *,
     device: str = "auto",
+    target: str | None = None,
     cuda_architectures: Sequence[int] = (),
     progress: Progress = _quiet,
 ) -> Path:
@@ -175,10 +180,9 @@ def build(
     By default it goes beside the model. The other arguments are those of `optimize`.
     """
     cuda = _cuda_targets(_device(device, cuda_architectures), cuda_architectures)
+    chain = toolchain.for_target(target)
     with about(fused), damage_reported():
-        return pipeline.rebuild(
-            Path(fused), Path(output) if output else None, toolchain.host(), cuda, progress
-        )
+        return pipeline.rebuild(Path(fused), Path(output) if output else None, chain, cuda, progress)
 
 
 def can_fuse(device: str = "cpu") -> bool:

@@ -47,6 +47,7 @@ def optimize(
         Path | None, Option("--output", "-o", help="The fused model. [default: MODEL.fused.onnx]")
     ] = None,
     device: flags.Device = flags.DeviceName.AUTO,
+    target: flags.Target = None,
     cuda_arch: flags.Architectures = "",
     shapes: flags.Shapes = None,
     inputs: flags.Inputs = None,
@@ -64,6 +65,7 @@ def optimize(
         result = onnxfuse.optimize(
             model,
             output,
+            target=target and target.value,
             cuda_architectures=flags.architectures(cuda_arch),
             check=not no_check,
             bench=bench,
@@ -120,6 +122,7 @@ def build(
     fused: Fused,
     output: Annotated[Path | None, Option("--output", "-o", help="The library.")] = None,
     device: flags.Device = flags.DeviceName.AUTO,
+    target: flags.Target = None,
     cuda_arch: flags.Architectures = "",
     as_json: flags.Json = False,
 ) -> None:
@@ -127,9 +130,28 @@ def build(
     with _working() as progress:
         architectures = flags.architectures(cuda_arch)
         library = onnxfuse.build(
-            fused, output, device=device.value, cuda_architectures=architectures, progress=progress
+            fused,
+            output,
+            device=device.value,
+            target=target and target.value,
+            cuda_architectures=architectures,
+            progress=progress,
         )
     _show({"files": [str(library)]}, as_json, summaries.written)
+
+
+@app.command()
+def unfuse(
+    fused: Fused,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The plain model. [default: MODEL.unfused.onnx]")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a fused model with plain ONNX nodes again."""
+    with _working():
+        files = onnxfuse.unfuse(fused, output)
+    _show({"files": list(map(str, files))}, as_json, summaries.written)
 
 
 @app.command()

@@ -20,6 +20,16 @@ class DeviceName(enum.StrEnum):
     CUDA = "cuda"
 
 
+class TargetName(enum.StrEnum):
+    """Those of `toolchain.TARGETS`, which is too slow to import for --help."""
+
+    LINUX_X86_64 = "linux-x86_64"
+    LINUX_AARCH64 = "linux-aarch64"
+    MACOS_ARM64 = "macos-arm64"
+    WINDOWS_X86_64 = "windows-x86_64"
+
+
+Target = Annotated[TargetName | None, Option(help="The system to build for. [default: this one]")]
 Device = Annotated[DeviceName, Option(help="What to fuse for; auto means cuda where a GPU is usable.")]
 Architectures = Annotated[
     str,

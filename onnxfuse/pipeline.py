@@ -25,7 +25,7 @@ from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
 from onnxfuse.customops.toolchain import Toolchain
 from onnxfuse.errors import OnnxfuseError
-from onnxfuse.files import library_path, staged, staged_together
+from onnxfuse.files import check_destinations, library_path, staged, staged_together
 from onnxfuse.format import groups
 from onnxfuse.format.body import Array, Body
 from onnxfuse.kernels import backend
@@ -115,9 +115,10 @@ def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, 
     return Result(output, library, summary)
 
 
-def trial(source: Source, original: Path, plan: Plan, setting: Setting, progress: Progress) -> dict[str, Any]:
+def trial(source: Source, plan: Plan, setting: Setting, progress: Progress) -> dict[str, Any]:
     """Fuses a model only to time it."""
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
+        original = source.path or _save(source, Path(folder, "original.onnx"), needs_weights_file(source))
         draft = _draft(source, Path(folder, "fused.onnx"), plan, (), progress)
         return measure(draft.against(original, plan), setting, progress)
 
@@ -201,7 +202,7 @@ def _library(
 
 def _runnable(built: bytes, model: onnx.ModelProto, target: Toolchain, cuda: Sequence[Target]) -> bytes:
     """A library that is for another system is checked through a build of the same source for this one."""
-    return built if target == toolchain.host() else _library(model, toolchain.host(), cuda)[1]
+    return built if target.runs_here else _library(model, toolchain.host(), cuda)[1]
 
 
 def _verdicts(
@@ -220,16 +221,6 @@ def _verdicts(
             kernel, runners(library, kernel, gpu.can_run(cuda)), model
         )
     return verdicts
-
-
-def check_destinations(files: Sequence[Path], originals: Sequence[Path]) -> None:
-    if not files[-1].parent.is_dir():
-        raise OnnxfuseError(f"the output's folder {str(files[-1].parent)!r} does not exist")
-    for path in filter(Path.exists, files):
-        if not path.is_file():
-            raise OnnxfuseError(f"{str(path)!r} is in the way, and is not a file; choose another output")
-        if any(original.exists() and path.samefile(original) for original in originals):
-            raise OnnxfuseError(f"writing {str(path)!r} would overwrite the original; choose another output")
 
 
 def _check(kernel: Kernel, ways: Sequence[Runner], model: onnx.ModelProto) -> bool:

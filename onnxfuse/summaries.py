@@ -36,11 +36,12 @@ def written(report: Data) -> Iterator[str]:
 def measured(times: Data) -> Iterator[str]:
     threads = _some(times["threads"], "thread") if times["threads"] else "onnxruntime's choice of threads"
     yield f"On {times['provider']}, with {threads}, for {_inputs(times)}:"
-    low, high = times["spread"]
+    whole = times["model"]
+    low, high = whole["spread"]
     verdict = " That is within the noise." if low <= 1 <= high else ""
     yield (
-        f"Original {_ms(times['before_ms'])} ms, fused {_ms(times['after_ms'])} ms: {times['speedup']:.2f}x "
-        f"({low:.2f} to {high:.2f} in the middle half of {times['pairs']} pairs of runs).{verdict}"
+        f"Original {_ms(whole['before_ms'])} ms, fused {_ms(whole['after_ms'])} ms: {whole['speedup']:.2f}x "
+        f"({low:.2f} to {high:.2f} in the middle half of {whole['pairs']} pairs of runs).{verdict}"
     )
     if times["limit"]:
         yield (

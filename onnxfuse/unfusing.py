@@ -30,7 +30,7 @@ def unfuse(fused: str | os.PathLike[str], output: str | os.PathLike[str] | None 
     path = Path(output or f"{os.fspath(fused).removesuffix('.onnx').removesuffix('.fused')}.unfused.onnx")
     with about(fused), damage_reported():
         source = read(fused)
-        _dissolve(source.model, groups.stored(skeleton_of(source))[1])
+        dissolve(source.model, groups.stored(skeleton_of(source))[1])
         weights = [path.with_name(f"{path.name}.data")] if needs_weights_file(source) else []
         check_destinations([*weights, path], source.files)
         with staged_together([*weights, path]) as folder:
@@ -40,25 +40,28 @@ def unfuse(fused: str | os.PathLike[str], output: str | os.PathLike[str] | None 
     return [path, *weights]
 
 
-def _dissolve(model: ir.Model, bodies: Sequence[Body]) -> None:
-    by_name = {body.name: body for body in bodies}
+def dissolve(model: ir.Model, bodies: Sequence[Body]) -> dict[str | None, list[ir.Node]]:
+    """Rewrites the model in place. Returns the node for each step of each group, by the group's name."""
+    by_name, steps = {body.name: body for body in bodies}, {}
     for scope in (model.graph, *(function.graph for function in model.functions.values())):
         names = _Names(scope)
         for call in list(filter(groups.is_group, scope.all_nodes())):
             plain = groups.function(by_name[call.op_type], call.domain, model.opset_imports)
-            _replace(call, plain, names)
+            steps[call.name] = _replace(call, plain, names)
         for domain in [domain for domain in scope.opset_imports if domain.startswith(groups.DOMAIN_PREFIX)]:
             del scope.opset_imports[domain]
     for key in [key for key in model.functions if key[0].startswith(groups.DOMAIN_PREFIX)]:
         del model.functions[key]
+    return steps
 
 
-def _replace(call: ir.Node, plain: ir.Function, names: _Names) -> None:
+def _replace(call: ir.Node, plain: ir.Function, names: _Names) -> list[ir.Node]:
     """The call's results keep their names and all that is declared of them."""
     assert call.graph is not None
     labels = iter(groups.node_names(ir.serde.serialize_node(call)))
     values: dict[ir.Value | None, ir.Value | None] = dict(zip(plain.inputs, call.inputs, strict=True))
     results = dict(zip(plain.outputs, call.outputs, strict=True))
+    made = []
     for step in plain:
         name = _claim(f"{call.name}_constant" if is_op(step, "Constant") else next(labels), names.nodes)
         operands = [values.get(value) for value in step.inputs]
@@ -66,6 +69,7 @@ def _replace(call: ir.Node, plain: ir.Function, names: _Names) -> None:
             step.domain, step.op_type, operands, step.attributes, num_outputs=len(step.outputs), name=name
         )
         call.graph.insert_before(call, node)
+        made.append(node)
         for number, (inner, new) in enumerate(zip(step.outputs, node.outputs, strict=True)):
             values[inner] = new
             if old := results.get(inner):
@@ -76,6 +80,7 @@ def _replace(call: ir.Node, plain: ir.Function, names: _Names) -> None:
             else:
                 new.name = inner.name and _claim(f"{name}_output_{number}", names.values)
     call.graph.remove(call, safe=True)
+    return [node for node in made if not is_op(node, "Constant")]
 
 
 class _Names:

@@ -1,13 +1,18 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from typer.testing import CliRunner
 
+import onnxfuse
+from onnxfuse import flags
 from onnxfuse.cli import app
+from onnxfuse.customops.toolchain import TARGETS
+from tests.support.hostile import with_hostile_names
 from tests.support.models import normal, parse
 
 MODEL = parse("(float[N,8] x) => (float[N,8] y) { e = Exp(x)  y = Neg(e) }")
@@ -87,11 +92,54 @@ def test_bad_file_gets_one_line_and_no_output(content, cause, folder):
         ("optimize m.onnx --input x:m.onnx", 1, "not a .npy file"),
         ("optimize m.onnx --shape x", 2, "NAME:1,3,224,224"),
         ("optimize m.onnx --device tpu", 2, "tpu"),
+        ("optimize m.onnx --target amiga", 2, "linux-aarch64"),
+        ("optimize m.onnx --target windows-x86_64 --bench", 1, "cannot time a library for windows-x86_64"),
+        ("explain m.onnx --shape z:1,8", 1, "its inputs are 'x'"),
+        ("explain m.onnx --source 7", 1, "no group is called '7'"),
+        ("explain m.onnx --html m.onnx", 1, "would overwrite the original"),
+        ("explain m.onnx --html no/page.html", 1, "'no' does not exist"),
+        ("bench none.onnx", 1, "'none.onnx': No such file"),
+        ("bench m.onnx --threads -1", 2, "--threads"),
+        ("unfuse none.onnx", 1, "'none.onnx': No such file"),
     ],
 )
 def test_wrong_arguments(line, status, cause):
     result = command(line)
-    assert (result.exit_code, cause in result.stderr) == (status, True)
+    assert (result.exit_code, cause in result.stderr, result.stdout) == (status, True, "")
+    assert [path.name for path in Path().iterdir()] == ["m.onnx"]
+
+
+@pytest.mark.parametrize("shape", ["5,8", "5x8", "[5,8]", "(5, 8)", " [ 5, 8 ]"])
+def test_shape_takes_common_spellings_and_names_with_colons(shape):
+    onnx.save(parse('(float[N,8] "in:0") => (float[N,8] y) { y = Exp("in:0") }'), "m.onnx")
+    result = CliRunner().invoke(app, ["explain", "m.onnx", "--json", "--shape", f"in:0:{shape}"])
+    assert json.loads(result.stdout)["inputs"] == {"in:0": [5, 8]}
+
+
+def test_target_offers_every_toolchain():
+    assert list(flags.TargetName) == list(TARGETS)
+
+
+def test_foreign_target_is_checked_here_and_built_again_alike(folder):
+    report = json.loads(command("optimize m.onnx --target macos-arm64 --json").stdout)
+    assert report["files"] == ["m.fused.onnx", "m.fused.dylib"]
+    assert [kernel["check"] for kernel in report["kernels"].values()] == ["passed"]
+    assert report["model_check"]["outcome"] == "passed"
+    library = (folder / "m.fused.dylib").read_bytes()
+    assert library.startswith(bytes.fromhex("cffaedfe0c000001"))  # Mach-O, for arm64
+    (folder / "m.fused.dylib").unlink()
+    assert command("build m.fused.onnx --target macos-arm64").stdout.split() == ["Wrote:", "m.fused.dylib"]
+    assert (folder / "m.fused.dylib").read_bytes() == library
+
+
+def test_unfuse_gives_the_plain_nodes_back():
+    command("optimize m.onnx --no-check")
+    assert json.loads(command("unfuse m.fused.onnx --json").stdout) == {"files": ["m.unfused.onnx"]}
+    assert [node.op_type for node in onnx.load("m.unfused.onnx").graph.node] == ["Exp", "Neg"]
+
+
+def test_every_public_name_has_a_docstring():
+    assert [name for name in onnxfuse.__all__ if not getattr(onnxfuse, name).__doc__] == []
 
 
 def test_text_from_a_model_cannot_control_the_terminal():
@@ -101,11 +149,27 @@ def test_text_from_a_model_cannot_control_the_terminal():
     assert r"[red]\x1b[2J" in command("optimize m.onnx").stdout
 
 
-def test_demo_optimises_checks_and_times():
+@pytest.mark.parametrize("line", ["explain", "explain --source 0", "bench", "optimize --bench"])
+def test_hostile_names_stay_text_and_a_pipe_gets_no_decoration(line, brief_timing):
+    onnx.save(with_hostile_names(MODEL), "m.onnx")
+    result = CliRunner(env={"FORCE_COLOR": "1"}).invoke(
+        app, [*line.split(), "m.onnx"], catch_exceptions=False
+    )
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert result.stdout.replace("\n", "").isprintable()
+    assert r"[red]\x1b[2J" in result.stdout or "--source" in line
+
+
+def test_name_that_stdout_cannot_encode_is_escaped():
+    onnx.save(with_hostile_names(MODEL), "m.onnx")
+    assert r"\u540d" in CliRunner(charset="ascii").invoke(app, ["explain", "m.onnx"]).stdout
+
+
+def test_demo_optimises_checks_and_times(brief_timing):
     result = command("demo")
     assert (result.exit_code, "Check: 1 passed" in result.stdout, " ms" in result.stdout) == (0, True, True)
 
 
 def test_help_imports_no_stage():
-    code = "import sys, onnxfuse.cli; print('onnx' in sys.modules, 'numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "False"]
+    code = "import sys, onnxfuse.cli; print(*{'onnx', 'numpy', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -43,7 +43,7 @@ def measure(job: Job, setting: Setting, progress: Callable[[str, int, int], None
         "provider": setting.provider,
         "threads": setting.threads,
         "inputs": {name: list(array.shape) for name, array in feeds.items()},
-        **_figures(whole),
+        "model": _figures(whole),
         "heavy_share": share,
         "limit": 1 / share if share else None,
         "profile_before": by_op(before) if is_profiled else {},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,18 +12,18 @@ import onnx_ir as ir
 from onnxfuse import report
 from onnxfuse.benching.profile import HEAVY
 from onnxfuse.devices import Device
-from onnxfuse.explaining.expansion import Expanded, expand
 from onnxfuse.explaining.sources import sources
 from onnxfuse.format import groups
-from onnxfuse.format.body import Input
+from onnxfuse.format.body import Body, Input
 from onnxfuse.kernels import backend
 from onnxfuse.modelfile.read import Source
 from onnxfuse.modelfile.write import skeleton_of
-from onnxfuse.rewriters.facts import Facts
+from onnxfuse.rewriters.facts import Fact, Facts
 from onnxfuse.rewriters.fuse import Choices, fuse
 from onnxfuse.rewriters.graphs import is_op, operands
 from onnxfuse.rewriters.profit import _bytes_moved
 from onnxfuse.rewriters.shapes import infer
+from onnxfuse.unfusing import dissolve
 
 DOMAIN = f"{groups.DOMAIN_PREFIX}explained"
 COMPUTE_BOUND = "arithmetic limits it, not memory, so onnxruntime keeps it"
@@ -40,12 +40,12 @@ def explain(source: Source, choices: Choices, shown: str | None) -> dict[str, An
         node for node in model.graph.all_nodes() if not (groups.is_group(node) or is_op(node, "Constant"))
     ]
     bodies = {body.name: body for body in groups.stored(after)[1]}
-    expanded = expand(model, bodies)
+    # A fused model has no shapes inside its groups, so they are written out again.
+    steps = dissolve(model, list(bodies.values()))
     facts = infer(model, choices.samples)
     described = [
-        _group(node, expanded[node.name], facts, choices.device)
-        for node in groups.calls(after)
-        if node.name in expanded
+        _group(call, bodies[call.op_type], steps[call.name], facts, choices.device)
+        for call in groups.calls(after)
     ]
     inputs = {value.name: list(facts[value].typical) for value in model.graph.inputs if value in facts}
     if is_fused:
@@ -62,7 +62,7 @@ def explain(source: Source, choices: Choices, shown: str | None) -> dict[str, An
         "groups": described,
         "left": [entry for entry in left if not _is_respelt(entry)],
         "respelt": list(filter(_is_respelt, left)),
-        "source": None if shown is None else sources(shown, described, bodies),
+        **({} if shown is None else {"source": sources(shown, described, bodies)}),
     }
 
 
@@ -70,16 +70,22 @@ def _is_respelt(entry: Mapping[str, str]) -> bool:
     return entry["reason"].startswith("respelt")
 
 
-def _group(node: onnx.NodeProto, group: Expanded, facts: Facts, device: Device) -> dict[str, Any]:
-    body = group.body
+def _group(
+    call: onnx.NodeProto, body: Body, nodes: Sequence[ir.Node], facts: Facts, device: Device
+) -> dict[str, Any]:
+    known = {
+        number: facts.get(value)
+        for step, node in zip(body.steps, nodes, strict=True)
+        for number, value in zip(step.operands + step.results, [*node.inputs, *node.outputs], strict=True)
+        if number is not None and value is not None
+    }
     ids = [f"x{k}" for k in range(len(body.inputs))] + list(map(str, body.constants))
     ids += [
-        f"y{body.outputs.index(k)}" if k in body.outputs else f"v{k}"
-        for k in range(len(ids), len(group.values))
+        f"y{body.outputs.index(k)}" if k in body.outputs else f"v{k}" for k in range(len(ids), len(known))
     ]
 
     def tensor(number: int) -> dict[str, Any]:
-        fact = facts.get(group.values[number])
+        fact = known[number]
         return {
             "id": ids[number],
             "type": fact and fact.dtype.name.lower(),
@@ -93,33 +99,21 @@ def _group(node: onnx.NodeProto, group: Expanded, facts: Facts, device: Device) 
             "operands": [ids[k] for k in step.operands if k is not None],
             "results": [tensor(k) for k in step.results if k is not None],
         }
-        for name, step in zip(groups.node_names(node), body.steps, strict=True)
+        for name, step in zip(groups.node_names(call), body.steps, strict=True)
     ]
-    before, after = _traffic(group, facts, device)
+    moving = [n for n in nodes if not is_op(n, "Shape", "Size") and all(v in facts for v in operands(n))]
+    # A kernel is planned for the largest of its groups, and the bytes are to be this one's.
+    sized = replace(body, inputs=tuple(_sized(kind, known[k]) for k, kind in enumerate(body.inputs)))
     return {
-        "name": node.name,
-        "kernel": node.op_type,
-        "inputs": [{"name": name, **tensor(k)} for k, name in enumerate(node.input)],
-        "outputs": [{"name": name, **tensor(k)} for k, name in zip(body.outputs, node.output, strict=True)],
+        "name": call.name,
+        "kernel": call.op_type,
+        "inputs": [{"name": name, **tensor(k)} for k, name in enumerate(call.input)],
+        "outputs": [{"name": name, **tensor(k)} for k, name in zip(body.outputs, call.output, strict=True)],
         "steps": steps,
-        "bytes_before": before,
-        "bytes_after": after,
+        "bytes_before": round(sum(_bytes_moved(node, facts) for node in moving)),
+        "bytes_after": round(backend.estimate(sized, device).bytes),
     }
 
 
-def _traffic(group: Expanded, facts: Facts, device: Device) -> tuple[int, int]:
-    """The bytes that the nodes read and write, and that the kernel does, at this group's own sizes."""
-    working = [
-        n for n in group.nodes if not is_op(n, "Shape", "Size") and all(v in facts for v in operands(n))
-    ]
-    inputs = tuple(
-        _sized(kind, value, facts) for kind, value in zip(group.body.inputs, group.values, strict=False)
-    )
-    estimate = backend.estimate(replace(group.body, inputs=inputs), device)
-    return round(sum(_bytes_moved(node, facts) for node in working)), round(estimate.bytes)
-
-
-def _sized(kind: Input, value: ir.Value, facts: Facts) -> Input:
-    if value not in facts:
-        return kind
-    return replace(kind, typical=facts[value].typical if kind.fixed is None else facts[value].items)
+def _sized(kind: Input, fact: Fact | None) -> Input:
+    return kind if fact is None else replace(kind, typical=fact.typical if kind.fixed is None else fact.items)
