@@ -117,10 +117,9 @@ def explain(
         with damage_reported():
             explained = explanation.explain(given, choices, source)
         if html is not None:
+            title = given.origin.name if given.origin else "model"
             with staged(Path(html)) as draft:
-                draft.write_text(
-                    page(given.origin.name if given.origin else "model", explained), encoding="utf-8"
-                )
+                draft.write_text(page(title, explained), encoding="utf-8")
     return explained
 
 
@@ -149,20 +148,16 @@ def bench(
         source = _read(path, choices)
         with damage_reported():
             skeleton = skeleton_of(source)
-    if groups.calls(skeleton):
-        library = library_of(path)
-        setting = Setting(choices.device if library.has_cuda or device != "auto" else Device.CPU, threads)
-        with about(model), damage_reported():
-            if setting.device is Device.CUDA and not library.has_cuda:
-                raise OnnxfuseError(
-                    "its library has no CUDA kernels; optimize the original with --device cuda"
-                )
-            return measure(
-                Job(path, path, library.path, skeleton, arrays, choices.samples), setting, progress
-            )
-    setting = Setting(choices.device, threads)
-    plan = Plan(choices, toolchain.host(), _cuda_targets(choices.device, ()), arrays, check=False)
+    library = library_of(path) if groups.calls(skeleton) else None
+    lacks_cuda = library and not library.has_cuda
+    if lacks_cuda and device == "cuda":
+        raise OnnxfuseError(f"the library of {str(path)!r} is for the CPU; optimize with --device cuda")
+    setting = Setting(Device.CPU if lacks_cuda else choices.device, threads)
     with about(model), damage_reported():
+        if library:
+            job = Job(path, path, library.path, skeleton, arrays, choices.samples)
+            return measure(job, setting, progress)
+        plan = Plan(choices, toolchain.host(), _cuda_targets(choices.device, ()), arrays, check=False)
         return pipeline.trial(source, plan, setting, progress)
 
 

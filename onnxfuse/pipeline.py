@@ -63,19 +63,22 @@ class Plan:
 
 @dataclass(frozen=True)
 class _Draft:
-    """A fused model that is written, with its library, but is not yet in its place."""
+    """A fused model that is written, with its library, but is not yet in its place.
+
+    `before` and `after` are the original and the fused model, without their weights.
+    """
 
     path: Path
-    skeleton: onnx.ModelProto
+    before: onnx.ModelProto
+    after: onnx.ModelProto
     left: Mapping[ir.Node, str]
     kernels: Sequence[Kernel]
     library: bytes
 
     def against(self, original: Path, plan: Plan) -> whole.Job:
-        library = loadable(
-            _runnable(self.library, self.skeleton, plan.target, plan.cuda), toolchain.host().suffix
-        )
-        return whole.Job(original, self.path, library, self.skeleton, plan.inputs, plan.choices.samples)
+        built = _runnable(self.library, self.after, plan.target, plan.cuda)
+        library = loadable(built, toolchain.host().suffix)
+        return whole.Job(original, self.path, library, self.after, plan.inputs, plan.choices.samples)
 
 
 def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, progress: Progress) -> Result:
@@ -90,20 +93,21 @@ def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, 
         obstacle, original = whole.obstacle(weight_bytes(source)), source.path
         if not original and (plan.bench or (plan.check and not obstacle)):
             original = _save(source, Path(tempfile.mkdtemp(dir=folder), output.name), has_weights)
-        before = skeleton_of(source)
-        draft = _draft(source, folder / output.name, plan, (), progress)
+        draft = _draft(source, folder / output.name, has_weights, plan, (), progress)
         measured, undone = None, []
         if original and plan.bench:
             measured = measure(draft.against(original, plan), plan.bench, progress)
-            if not groups.calls(before) and (undone := slower(measured)):
+            if not groups.calls(draft.before) and (undone := slower(measured)):
                 kernels = sorted({group["kernel"] for group in undone})
-                draft = _draft(reread(), folder / output.name, plan, kernels, progress)
+                draft = _draft(reread(), folder / output.name, has_weights, plan, kernels, progress)
                 measured = measure(draft.against(original, plan), plan.bench, progress)
         (folder / library.name).write_bytes(draft.library)
         verdicts, outcome = _checked(draft, original, obstacle, plan, progress)
 
     by_body = {kernel.body: verdicts.get(kernel.body) for kernel in draft.kernels}
-    summary = report.summarise(before, draft.skeleton, draft.left, by_body, files[::-1], plan.choices.device)
+    summary = report.summarise(
+        draft.before, draft.after, draft.left, by_body, files[::-1], plan.choices.device
+    )
     summary["model_check"] = outcome._asdict()
     if plan.cuda:
         summary["cuda"] = {
@@ -117,9 +121,10 @@ def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, 
 
 def trial(source: Source, plan: Plan, setting: Setting, progress: Progress) -> dict[str, Any]:
     """Fuses a model only to time it."""
+    has_weights = needs_weights_file(source)
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
-        original = source.path or _save(source, Path(folder, "original.onnx"), needs_weights_file(source))
-        draft = _draft(source, Path(folder, "fused.onnx"), plan, (), progress)
+        original = source.path or _save(source, Path(folder, "original.onnx"), has_weights)
+        draft = _draft(source, Path(folder, "fused.onnx"), has_weights, plan, (), progress)
         return measure(draft.against(original, plan), setting, progress)
 
 
@@ -136,7 +141,9 @@ def rebuild(
     return output
 
 
-def _draft(source: Source, path: Path, plan: Plan, undone: Sequence[str], progress: Progress) -> _Draft:
+def _draft(
+    source: Source, path: Path, has_weights: bool, plan: Plan, undone: Sequence[str], progress: Progress
+) -> _Draft:
     """`undone` names the kernels to do without."""
 
     def vet(bodies: Sequence[Body]) -> dict[Body, str]:
@@ -144,23 +151,20 @@ def _draft(source: Source, path: Path, plan: Plan, undone: Sequence[str], progre
         broken = failures(list(map(schedule, bodies)), plan.target, plan.cuda, partial(progress, "Compiling"))
         return broken | {body: UNDONE for body in bodies if body.name in undone}
 
-    has_weights = needs_weights_file(
-        source
-    )  # asked before the rewriting, which may drop the last such tensor
     with ThreadPoolExecutor(1) as beside:
         # The compiler has cores to itself while Python rewrites the model, and later while it writes it.
         runtime = beside.submit(run_jobs, runtime_jobs([], "", plan.target, False))
         progress("Fusing", 0, 1)
-        refusals = {}
-        if not groups.calls(skeleton_of(source)):
+        before, refusals = skeleton_of(source), {}
+        if not groups.calls(before):
             domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(plan.choices) + ''.join(undone))}"
             refusals = fuse(source.model, domain, backend, plan.choices, vet)
-        skeleton = skeleton_of(source)
-        building = beside.submit(_library, skeleton, plan.target, plan.cuda)
+        after = skeleton_of(source)
+        building = beside.submit(_library, after, plan.target, plan.cuda)
         progress("Writing", 0, 1)
         _save(source, path, has_weights)
     left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
-    return _Draft(path, skeleton, left, *building.result())
+    return _Draft(path, before, after, left, *building.result())
 
 
 def _save(source: Source, path: Path, has_weights: bool) -> Path:
@@ -179,8 +183,8 @@ def _checked(
     """Checks each kernel, while another process compares the whole model with its original."""
     if not plan.check:
         return {}, whole.Outcome("skipped")
-    library = _runnable(draft.library, draft.skeleton, plan.target, plan.cuda)
-    check_kernels = partial(_verdicts, draft.kernels, library, draft.skeleton, plan.cuda, progress)
+    library = _runnable(draft.library, draft.after, plan.target, plan.cuda)
+    check_kernels = partial(_verdicts, draft.kernels, library, draft.after, plan.cuda, progress)
     if obstacle or not original:
         return check_kernels(), whole.Outcome("not compared", obstacle or "")
     with whole.started(draft.against(original, plan)) as comparison:

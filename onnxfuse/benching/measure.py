@@ -19,6 +19,8 @@ from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format import groups
 from onnxfuse.timing import Duel, duel
 
+Shapes = Mapping[str, Sequence[int]]
+
 SECONDS, PAIRS = 2.0, 11
 # A free first axis is taken for a batch of one. The other free axes get the first of these that runs.
 SIZES = (128, 224, 512, 32, 1)
@@ -83,26 +85,29 @@ def _whole(job: Job, setting: Setting) -> tuple[Feeds, Duel]:
     return feeds, duel(partial(original.run, None, feeds), partial(fused.run, None, feeds), SECONDS, PAIRS)
 
 
-def _runnable(job: Job, session: Any) -> Feeds:
-    """The user's inputs, and made-up ones for the rest, whose sizes follow those of the same name."""
-    declared = {given.name: given.shape for given in session.get_inputs()}
-    pairs = (
-        pair
-        for name, shape in job.shapes.items()
-        for pair in zip(declared.get(name, ()), shape, strict=False)
+def _shapes(declared: Mapping[str, Sequence[Any]], given: Shapes, size: int) -> Shapes:
+    """A free size that is not given follows one of the same name that is."""
+    named = {
+        axis: length
+        for name in given.keys() & declared.keys()
+        for axis, length in zip(declared[name], given[name], strict=False)
+        if axis not in (None, "?", -1)
+    }
+
+    def figure(k: int, axis: Any) -> int:
+        return axis if isinstance(axis, int) and axis >= 0 else named.get(axis, size if k else 1)
+
+    return {name: [figure(*axis) for axis in enumerate(axes)] for name, axes in declared.items()} | dict(
+        given
     )
-    named = {name: size for name, size in pairs if isinstance(name, str) and name != "?"}
-    failures = []
+
+
+def _runnable(job: Job, session: Any) -> Feeds:
+    """The user's inputs, and made-up ones for the rest."""
+    declared, failures = {given.name: given.shape for given in session.get_inputs()}, []
     for size in SIZES:
-        guessed = {
-            name: [
-                s if isinstance(s, int) and s >= 0 else named.get(s, size if k else 1)
-                for k, s in enumerate(shape)
-            ]
-            for name, shape in declared.items()
-        }
         try:
-            feeds = next(_feeds(replace(job, shapes={**guessed, **job.shapes}), session))
+            feeds = next(_feeds(replace(job, shapes=_shapes(declared, job.shapes, size)), session))
             session.run(None, feeds)
             return feeds
         except Exception as error:

@@ -19,6 +19,8 @@ HEAVY = re.compile("MatMul|Gemm|Conv|Einsum|Attention|LSTM|GRU|RNN|STFT|DFT")
 # Their time is that of the nodes inside them.
 CONTAINERS = ("If", "Loop", "Scan")
 RUNS = 5
+# onnxruntime 1.24 writes a node's name into its JSON without escaping it.
+_NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args")', re.DOTALL)
 
 
 class Sampled(NamedTuple):
@@ -38,8 +40,8 @@ def profile(setting: Setting, model: Path, library: Path | None, feeds: Mapping[
         session = setting.session(model, options)
         for _ in range(RUNS):
             session.run(None, feeds)
-        # onnxruntime does not escape control characters in names.
-        events = json.loads(Path(session.end_profiling()).read_text("utf-8", "replace"), strict=False)
+        text = Path(session.end_profiling()).read_text("utf-8", "replace")
+    events = json.loads(_NAME.sub(lambda name: json.dumps(name[1]), text))
     nodes = defaultdict(list)
     for event in events:
         if event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in CONTAINERS:

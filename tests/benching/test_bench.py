@@ -66,6 +66,8 @@ def test_fused_model_is_timed_against_its_plain_nodes(tmp_path):
     times = onnxfuse.bench(result.model)
     assert set(times["profile_before"]) == {"Mul", "Abs", "MatMul", "Exp", "Neg"}
     assert set(times["profile_after"]) == {"FusionGroup", "MatMul"}
+    with pytest.raises(OnnxfuseError, match="is for the CPU"):
+        onnxfuse.bench(result.model, device="cuda")
     result.library.unlink()
     with pytest.raises(OnnxfuseError, match=r"is missing.*onnxfuse build"):
         onnxfuse.bench(result.model)
