@@ -49,7 +49,9 @@ def assert_same_answers(contenders, label):
 
 def floor(workload, feeds, results, folder):
     shapes = {name: array.shape for name, array in feeds.items()}
-    planned = onnxfuse.optimize(workload.model, folder / "planned.onnx", device="cpu", shapes=shapes, check=False)
+    planned = onnxfuse.optimize(
+        workload.model, folder / "planned.onnx", device="cpu", shapes=shapes, check=False
+    )
     kernels = map(schedule, groups.stored(onnx.load(planned.model))[1])
     read, written = (sum(array.nbytes for array in arrays) for arrays in (feeds.values(), results))
     return max(floors.of_memory(read, written), floors.of_arithmetic(kernels))
@@ -72,7 +74,9 @@ def measure(workload, folder, with_peers):
         found[size] = times = race(contenders, rounds=3, turn=0.05)
         ours = times["onnxfuse"]
         cells = [f"{times[peer] / ours:.2f}" if peer in times else "" for peer in PEERS]
-        cells.append("" if size == "small" else f"{floor(workload, feeds, fused.run(None, feeds), folder) / ours:.0%}")
+        cells.append(
+            "" if size == "small" else f"{floor(workload, feeds, fused.run(None, feeds), folder) / ours:.0%}"
+        )
         print(f"| {workload.name} | {size} | {ours * 1e6:,.1f} | {' | '.join(cells)} |", flush=True)
     return found
 
@@ -93,7 +97,9 @@ def main():
     parser.add_argument("wanted", nargs="*", metavar="SET_KIND_OR_NAME")
     parser.add_argument("--peers", action="store_true")
     arguments = parser.parse_args()
-    chosen = [w for w in workloads() if not arguments.wanted or {set_of(w), w.kind, w.name} & {*arguments.wanted}]
+    chosen = [
+        w for w in workloads() if not arguments.wanted or {set_of(w), w.kind, w.name} & {*arguments.wanted}
+    ]
     print(f"| subgraph | size | us | over {' | over '.join(PEERS)} | of its floor |\n{'| --- ' * 8}|")
     results = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """Makes the benchmark models that no hub has as ONNX: python -m tools.export RECIPE SOURCE OUT
 
-It needs torch, transformers and onnxscript; `scikit_learn` needs skl2onnx.
+It needs torch, transformers and onnxscript; `scikit_learn` needs skl2onnx, and `tensorflow` tf2onnx.
 """
 
 import sys
@@ -91,6 +91,25 @@ def scikit_learn(_, output):
     onnx.save(
         to_onnx(make_pipeline(RobustScaler(), GaussianMixture(8, random_state=0)).fit(x), x[:1]), output
     )
+
+
+def tensorflow(_, output):
+    """A transformer on a convolutional stem, with random weights, in TensorFlow's channels-last layout."""
+    import tensorflow as tf
+    import tf2onnx
+
+    layers = tf.keras.layers
+    x = image = layers.Input((128, 128, 3))
+    for width in 32, 64, 128:
+        x = layers.Activation("swish")(layers.BatchNormalization()(layers.Conv2D(width, 3, 2, "same")(x)))
+    x = layers.Reshape((-1, 128))(x)
+    for _ in range(4):
+        normal = layers.LayerNormalization()(x)
+        x = x + layers.MultiHeadAttention(4, 32)(normal, normal)
+        x = x + layers.Dense(128)(tf.keras.ops.gelu(layers.Dense(512)(layers.LayerNormalization()(x))))
+    model = tf.keras.Model(image, layers.Dense(10, "softmax")(layers.GlobalAveragePooling1D()(x)))
+    signature = [tf.TensorSpec((None, 128, 128, 3), name="x")]
+    tf2onnx.convert.from_function(tf.function(model), signature, opset=17, output_path=output)
 
 
 def float16(path, output):

@@ -89,7 +89,7 @@ def _ops(xp):
     def cut(x, starts, ends, axes):
         return x[(slice(None),) * axes[0] + (slice(starts[0], ends[0]),)]
 
-    functions = "Sin Sqrt Tanh Exp Log Reciprocal Sign Round IsNaN Where Clip".split()
+    functions = ["Sin", "Sqrt", "Tanh", "Exp", "Log", "Reciprocal", "Sign", "Round", "IsNaN", "Where", "Clip"]
     return {
         **own,
         **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg", "Pow")},

@@ -104,6 +104,7 @@ MODELS |= {
     ),
     "distilbert-torchscript": (exported("torchscript", "distilbert/distilbert-base-uncased"), tokens()),
     "gaussian-mixture": (exported("scikit_learn", "mixture"), {"X": floats(4096, 16)}),
+    "keras-tf2onnx": (exported("tensorflow", "hybrid"), {"x": floats(4, 128, 128, 3)}),
     "minilm-float16": (exported("float16", "minilm"), sentences()),
     "minilm-optimised": (exported("transformer_optimiser", "minilm"), sentences()),
     "resnet-50-qdq": (exported("qdq", "resnet-50"), {"x": floats(1, 3, 224, 224)}),

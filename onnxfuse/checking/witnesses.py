@@ -15,7 +15,10 @@ from onnxfuse.format import groups
 
 
 class Witness(NamedTuple):
-    """`names` are the copy's outputs for a group's inputs and outputs. The output `ran` is empty if it did not."""
+    """`names` are the copy's outputs for a group's inputs and outputs.
+
+    The output `ran` is empty if it did not.
+    """
 
     node: onnx.NodeProto
     names: list[str]
@@ -50,16 +53,23 @@ class _Lifter:
 
     def lifted(self, graph: onnx.GraphProto) -> Iterator[Witness]:
         """The groups in a graph's subgraphs, as new values of that graph."""
-        for node in [node for node in graph.node if node.op_type in ("If", "Loop", "Scan") and not node.domain]:
+        for node in [
+            node for node in graph.node if node.op_type in ("If", "Loop", "Scan") and not node.domain
+        ]:
             for inner in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
                 for witness in [*self._own(inner), *self.lifted(inner)]:
-                    ran, *names = (self._lift(n, inner, node, graph) for n in [witness.ran or "", *witness.names])
+                    ran, *names = (
+                        self._lift(n, inner, node, graph) for n in [witness.ran or "", *witness.names]
+                    )
                     yield Witness(witness.node, names, ran)
 
     def _own(self, graph: onnx.GraphProto) -> Iterator[Witness]:
         declared = {v.name: v.type.tensor_type.elem_type for v in [*graph.value_info, *graph.output]}
         for node in [node for node in graph.node if groups.is_group(node)]:
-            types = [*(kind.dtype for kind in self._bodies[node.op_type].inputs), *map(declared.get, node.output)]
+            types = [
+                *(kind.dtype for kind in self._bodies[node.op_type].inputs),
+                *map(declared.get, node.output),
+            ]
             names = [self._new(graph, "Identity", [name]) for name in [*node.input, *node.output]]
             self._types.update((name, int(dtype or 0)) for name, dtype in zip(names, types, strict=True))
             yield Witness(node, names, self._constant(graph, TensorProto.FLOAT, [1]))
@@ -72,7 +82,9 @@ class _Lifter:
             node.input.append(self._initializer(outer, dtype, [0]))
             inner.input.append(helper.make_tensor_value_info(next(self._names), dtype, None))
         node.output.insert(place, lifted)
-        inner.output.insert(place + (node.op_type == "Loop"), helper.make_tensor_value_info(name, dtype, None))
+        inner.output.insert(
+            place + (node.op_type == "Loop"), helper.make_tensor_value_info(name, dtype, None)
+        )
         for attribute in node.attribute:
             if attribute.HasField("g") and len(attribute.g.output) < len(inner.output):
                 attribute.g.output.add(name=self._constant(attribute.g, dtype, [0]))

@@ -52,7 +52,8 @@ PRIMITIVES = {
     "mul": Primitive(np.multiply),
     "neg": Primitive(np.negative),
     "div": Primitive(np.divide, 6),
-    # A float32 quotient that may be the nearest but one. The dividend is not infinite; the divisor is 1 to 2**100.
+    # A float32 quotient that may be the nearest but one. The dividend is not infinite; the divisor is 1 to
+    # 2**100.
     "ratio": Primitive(np.divide, 6),
     "sqrt": Primitive(np.sqrt, 8),
     "floor": Primitive(np.floor),

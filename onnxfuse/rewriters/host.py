@@ -78,6 +78,10 @@ def _reduces(node: ir.Node) -> bool:
     return node.op_type.startswith("Reduce") or node.op_type.endswith(("Softmax", "LayerNormalization"))
 
 
+def _undoes(order: Sequence[int], earlier: Sequence[int]) -> bool:
+    return len(earlier) == len(order) and [earlier[axis] for axis in order] == sorted(earlier)
+
+
 def _is_scalar(value: ir.Value | None) -> bool:
     return (array := small_constant(value)) is not None and array.size == 1
 
@@ -163,7 +167,9 @@ class _Host:
             elif self._order(node) == (0, 2, 3, 1) and blocked.intersection(variable):
                 yield node
             elif variable and variable[0] in blocked:
-                joins = is_op(node, "Add", "Sum", "Mul", "Concat") and set(operands(node)) <= blocked
+                # A product that broadcasts, as in squeeze-and-excite, leaves the layout. A sum does not.
+                joins = is_op(node, "Add", "Sum", "Concat") or (is_op(node, "Mul") and self._is_even(node))
+                joins &= set(operands(node)) <= blocked
                 scales = is_op(node, "Mul") and self._is_per_channel(node)
                 kept = joins or scales or node.op_type in _BLOCKED_UNARY or node in self.claimed
                 for member in [node] if kept else self._gelu(node):
@@ -235,23 +241,21 @@ class _Host:
         Where a reduction lies between the two, a group does better: it moves nothing either.
         """
         orders: dict[ir.Value, tuple[int, ...]] = {}
-        reduced: set[ir.Value] = set()
+        reduced: dict[ir.Value, tuple[int, ...]] = {}
         for node in self.graph:
             order = self._order(node)
             carried = [orders[value] for value in operands(node) if value in orders]
+            past = [reduced[value] for value in operands(node) if value in reduced]
             if order:
-                orders[node.outputs[0]] = order
-            elif _reduces(node) or (
-                reduced.intersection(operands(node)) and not is_op(node, "Conv", "MatMul")
-            ):
-                reduced.update(node.outputs)
+                orders.update({} if past and _undoes(order, past[0]) else {node.outputs[0]: order})
+            elif _reduces(node) or (past and not is_op(node, "Conv", "MatMul")):
+                reduced.update(dict.fromkeys(node.outputs, next(filter(None, carried + past), ())))
             elif carried and (self._keeps_shape(node) or is_op(node, "Concat", "Pad", "Resize", "Slice")):
                 orders[node.outputs[0]] = carried[0]
         leads_back: set[ir.Value] = set()
         for node in reversed(self.graph):
             undone = self._order(node)
-            done = orders.get(operands(node)[0], ()) if undone else ()
-            if undone and len(done) == len(undone) and [done[axis] for axis in undone] == sorted(done):
+            if undone and _undoes(undone, orders.get(operands(node)[0], ())):
                 leads_back.add(operands(node)[0])
                 yield node
             elif node.outputs and node.outputs[0] in leads_back:

@@ -44,7 +44,11 @@ NESTED = {
 
 
 def nested(where):
-    return parse(f"(float[N,8] x) => (float[N,8] y) {{ {NESTED[where]} }}", w=np.eye(8, dtype=np.float32), two=np.array(2))
+    return parse(
+        f"(float[N,8] x) => (float[N,8] y) {{ {NESTED[where]} }}",
+        w=np.eye(8, dtype=np.float32),
+        two=np.array(2),
+    )
 
 
 @pytest.mark.parametrize("where", NESTED)
@@ -67,7 +71,10 @@ def test_kernel_that_is_wrong_only_on_real_values_is_named(where, tmp_path, monk
 
 
 def test_group_in_an_untaken_branch_is_not_counted(tmp_path):
-    assert outcome(nested("If"), tmp_path, skip=["ReduceMax"]) == ("passed", "1 of 2 groups judged on real values")
+    assert outcome(nested("If"), tmp_path, skip=["ReduceMax"]) == (
+        "passed",
+        "1 of 2 groups judged on real values",
+    )
 
 
 def test_wrong_rewrite_is_caught(tmp_path, monkeypatch):

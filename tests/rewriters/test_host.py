@@ -87,6 +87,26 @@ def test_what_follows_a_tail_is_still_fused():
     assert grouped_ops(model) == [["Sin", "Add"]]
 
 
+def test_what_has_left_the_blocked_layout_is_fused_with_no_further_reorder(tmp_path):
+    nodes = f"a = {CONV}(x, w)  p = GlobalAveragePool(a)  g = {CONV}(p, w)  e = Mul(a, g)  s = Add(a, e)  y = {CONV}(s, w)"
+    model = parse(f"({IMAGE} x) => (float[] y) {{ {nodes} }}", **WEIGHTS)
+    fused, _ = rewritten(model)
+    assert grouped_ops(model) == [["Mul", "Add"]]
+    gained = host_ops(fused, tmp_path / "b.onnx", library_for(fused)) - host_ops(model, tmp_path / "a.onnx")
+    assert [op.split("_")[0] for op in gained] == ["FusionGroup"]
+
+
+def test_transposes_around_a_norm_go_with_it():
+    norm = "t{0} = Transpose<perm = [0, 2, 1]>({1})  n{0} = LayerNormalization(t{0}, c)  {2} = Transpose<perm = [0, 2, 1]>(n{0})"
+    nodes = f"{norm.format(1, 'x', 'a')}  b = Conv(a, k)  s = Add(a, b)  {norm.format(2, 's', 'y')}"
+    model = parse(f"(float[B,32,T] x) => (float[] y) {{ {nodes} }}", c=normal(32), k=normal(32, 32, 1))
+    assert [node.op_type.split("_")[0] for node in rewritten(model)[0].graph.node] == [
+        "FusionGroup",
+        "Conv",
+        "FusionGroup",
+    ]
+
+
 def test_shape_arithmetic_is_left():
     model = parse("""(float[N,M] x) => (float[?,?] y) <int64 k = {2}> {
         s = Shape(x)  a = Mul(s, k)  b = Div(a, k)  y = Reshape(x, b) }""")

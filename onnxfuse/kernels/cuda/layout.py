@@ -50,7 +50,9 @@ def depth(nest: Nest) -> int:
 
 def lanes(nest: Nest) -> int:
     """As many elements as fill 16 bytes with the widest operand that moves in packs."""
-    stored = [stage.target for each in nest.passes if not each.once for stage in each.stages if not stage.fold]
+    stored = [
+        stage.target for each in nest.passes if not each.once for stage in each.stages if not stage.fold
+    ]
     loaded = [x for x in nest.loads if x.attr and x not in uniform(nest)]
     filling = 16 // max((width(x.dtype) for x in stored + loaded), default=4)
     return min(filling, depth(nest)) if reduces(nest) else filling

@@ -38,7 +38,10 @@ ERF_LIMIT = 4.0
 
 
 def _nearest(x: Value, factor: Operand) -> tuple[Value, Value]:
-    """(n, 2**n) for the whole n that is nearest to x * factor. The power holds only while it is a normal number."""
+    """(n, 2**n) for the whole n that is nearest to x * factor.
+
+    The power holds only while it is a normal number.
+    """
     biased = mad(x, factor, ROUNDER + 127)
     return biased - (ROUNDER + 127), bitcast(bits(biased) << 23, F32)
 
