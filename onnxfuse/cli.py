@@ -35,7 +35,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Fuse the memory-bound subgraphs of ONNX models into generated kernels for onnxruntime."""
 
