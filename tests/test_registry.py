@@ -82,12 +82,12 @@ def test_onnxscript_function_brings_those_that_it_calls():
     assert_gives(calling("y = acme.Gate<k = 3.0>(x)"), abs(X) * np.tanh(X * 3) + 1)
 
 
-@pytest.mark.parametrize("opset", [12, 14, 18, 21])
+@pytest.mark.parametrize("opset", [11, 14, 18, 21])
 @pytest.mark.parametrize(
     ("written", "mean"),
     [
         (13, "m = ReduceMean<axes = [1]>(r)"),
-        (18, "a = Constant<value = int64[1] {1}>()  m = ReduceMean(r, a)"),
+        (18, "a = Constant<value_ints = [1]>()  m = ReduceMean(r, a)"),
     ],
 )
 def test_function_takes_the_models_opset(written, mean, opset):
@@ -146,6 +146,7 @@ def test_function_needs_a_domain_and_a_known_form():
         ("acme.Scale<k = 1>(x)", 20, "needs the attribute 'k', of type float"),
         ("acme.Fill(x)", 20, "needs the attribute 'k', of type float"),
         ("acme.Smooth(x)", 17, "its Gelu cannot be converted from opset 20 .* write it for opset 17"),
+        ("acme.Share(x)", 12, "its Softmax cannot be converted"),
         ("acme.Loop(x)", 20, "calls itself"),
     ],
 )
@@ -153,6 +154,7 @@ def test_bad_call_is_refused_and_nothing_is_written(call, opset, cause, tmp_path
     register(SCALE)
     register(SCALE.replace("Scale <k: float = 2.0>", "Fill <k>"))
     register("Smooth (x) => (y) { y = Gelu(x) }")
+    register("Share (x) => (y) { y = Softmax<axis = 0>(x) }")
     register("Loop (x) => (y) { y = acme.Loop(x) }")
     with pytest.raises(OnnxfuseError, match=cause):
         onnxfuse.optimize(calling(f"y = {call}", opset=opset), tmp_path / "out.onnx", device="cpu")
