@@ -58,6 +58,14 @@ def test_every_other_field_stays(tmp_path):
     assert unfused == fused
 
 
+def test_graph_comes_before_the_later_fields(tmp_path):
+    """OpenVINO tells the format by a file's first fields."""
+    model = parse(LAYERS, w=W)
+    model.metadata_props.add(key="licence", value="none")
+    content = unfuse(saved(model, tmp_path), None)[0].read_bytes()
+    assert content.index(b"MatMul") < content.index(b"licence")
+
+
 def test_groups_in_branches_and_copies_of_one_node(tmp_path):
     model = parse("""(float[N,32] x, bool c) => (float[N,32] y, float[N,32] z) {
         [size] s = Shape(x)  e = Exp(x)  r = Reshape(e, s)  m = MatMul(r, w)  n = Neg(m)  y = Reshape(n, s)

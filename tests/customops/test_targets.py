@@ -3,12 +3,14 @@
 import platform
 import re
 import struct
+from pathlib import Path
 
 import pytest
 
 from onnxfuse import OnnxfuseError
 from onnxfuse.customops import toolchain
 from onnxfuse.customops.build import build
+from onnxfuse.customops.cache import loadable
 from onnxfuse.customops.toolchain import TARGETS, for_target
 from tests.support.models import kernel_of
 
@@ -52,7 +54,21 @@ def test_linux_library_needs_only_an_old_glibc(target, machine):
     assert max(map(int, re.findall(rb"GLIBC_2\.(\d+)", library))) <= 17
 
 
-def test_macos_library_is_for_arm_and_signed():
+def test_macos_library_is_for_arm_and_signed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     library = build([kernel_of(GRAPH)], "domain", for_target("macos-arm64"))
     assert struct.unpack_from("<II4xI", library) == (0xFEEDFACF, 0x0100000C, 6)
     assert b"\xfa\xde\x0c\xc0" in library  # without a signature, macOS on Arm loads nothing
+    assert not list(tmp_path.iterdir())
+
+
+def test_cache_accepts_a_file_that_windows_will_not_replace(tmp_path, monkeypatch):
+    def lose_the_race(draft, path):
+        path.write_bytes(b"library")
+        raise PermissionError
+
+    monkeypatch.setenv("ONNXFUSE_CACHE", str(tmp_path))
+    monkeypatch.setattr(Path, "replace", lose_the_race)
+    assert loadable(b"library", ".dll").read_bytes() == b"library"
+    with pytest.raises(PermissionError):
+        loadable(b"another", ".dll")
