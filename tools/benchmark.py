@@ -1,4 +1,4 @@
-"""Times tools/workloads beside onnxruntime and the floor: python -m tools.benchmark [--peers] [SET_KIND_OR_NAME]...
+"""Times tools/workloads: python -m tools.benchmark [--peers] [SET_KIND_OR_NAME]...
 
 The sets are `tuned` and `held_out`. --peers adds OpenVINO, TorchInductor and XLA, which must be installed.
 """
@@ -87,8 +87,9 @@ def summary(results):
     best = [min(times[peer] for peer in PEERS if peer in times) / times["onnxfuse"] for times in timed]
     small = min(by_size["small"]["onnxruntime"] / by_size["small"]["onnxfuse"] for by_size in results)
     return (
-        f"geomean {statistics.geometric_mean(host):.2f}x over onnxruntime and {statistics.geometric_mean(best):.2f}x "
-        f"over the best peer; worst case {min(best):.2f}x; worst small size {small:.2f}x"
+        f"geomean {statistics.geometric_mean(host):.2f}x over onnxruntime and "
+        f"{statistics.geometric_mean(best):.2f}x over the best peer; "
+        f"worst case {min(best):.2f}x; worst small size {small:.2f}x"
     )
 
 

@@ -1,6 +1,6 @@
 """Holds the cost model against measurements: python -m tools.costs [NAME]...
 
-Each case is a lone node or a short chain, where the choice is close. It is timed as a group whatever the model says.
+Each case is a lone node or a short chain, where the choice is close. It is timed as a group either way.
 """
 
 import sys
@@ -102,9 +102,8 @@ def main(names):
             )
             cells.append(f"{sizes} {f'{gain:.2f}' if is_made else f'({gain:.2f})'}{'!' * bool(outcomes[-1])}")
         print(f"{name}: {', '.join(cells)}", flush=True)
-    print(
-        f"\nOf {len(outcomes)} choices, {outcomes.count('slower')} are slower and {outcomes.count('missed')} missed."
-    )
+    slower, missed = map(outcomes.count, ["slower", "missed"])
+    print(f"\nOf {len(outcomes)} choices, {slower} are slower and {missed} missed.")
 
 
 if __name__ == "__main__":

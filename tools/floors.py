@@ -38,7 +38,7 @@ def of_memory(read, written):
 
 
 def of_arithmetic(kernels):
-    """The operations are those of our own formulas, counted at the sizes that the kernels were planned for."""
+    """The operations are those of our own formulas, at the sizes that the kernels were planned for."""
     operations = sum(
         work(each.places(nest.uniform(each))[1]) * math.prod(nest.sizes)
         for kernel in kernels

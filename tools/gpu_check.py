@@ -1,7 +1,7 @@
 """Tests and times the CUDA back end on this machine's GPU: python -m tools.gpu_check [PART]...
 
-It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs, SciPy, PyTorch and an onnxruntime; JAX and
-compute-sanitizer are used if they are there. It needs no network, no ziglang and no installed onnxfuse.
+It needs CuPy, gcc, onnx, onnx-ir, onnx-shape-inference, platformdirs, SciPy, PyTorch and an onnxruntime; JAX
+and compute-sanitizer are used if they are there. It needs no network, no ziglang and no installed onnxfuse.
 With --rehearse, a small part of it runs against the tests' stand-in driver.
 """
 
@@ -74,7 +74,8 @@ def functions(rehearsal):
             for name, kernel in kernels.items()
         }
     assert max(errors.values()) <= 4, errors
-    return f"{len(errors)} on {len(x):,} inputs; the worst is {max(errors, key=errors.get)}, at {max(errors.values()):.2f} ULP"
+    worst = max(errors, key=errors.get)
+    return f"{len(errors)} on {len(x):,} inputs; the worst is {worst}, at {errors[worst]:.2f} ULP"
 
 
 def sanitizer(rehearsal):

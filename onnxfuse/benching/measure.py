@@ -12,7 +12,7 @@ from typing import Any
 from onnxfuse.benching.alone import made_up_operands, real_operands, time_alone
 from onnxfuse.benching.profile import Sampled, by_op, heavy_share, profile
 from onnxfuse.benching.setting import Setting
-from onnxfuse.checking.comparison import Feeds, _brief, _feeds
+from onnxfuse.checking.comparison import Feeds, brief, made_up_feeds
 from onnxfuse.checking.whole import Job
 from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError
@@ -37,7 +37,7 @@ def measure(job: Job, setting: Setting, progress: Callable[[str, int, int], None
     except OnnxfuseError:
         raise
     except Exception as error:  # onnxruntime's errors share no other base
-        raise OnnxfuseError(f"onnxruntime cannot run it: {_brief(error)}") from None
+        raise OnnxfuseError(f"onnxruntime cannot run it: {brief(error)}") from None
     # On a GPU the profiler times the launches, and not the work.
     is_profiled = setting.device is Device.CPU
     share = heavy_share(before) if is_profiled else None
@@ -107,11 +107,11 @@ def _runnable(job: Job, session: Any) -> Feeds:
     declared, failures = {given.name: given.shape for given in session.get_inputs()}, []
     for size in SIZES:
         try:
-            feeds = next(_feeds(replace(job, shapes=_shapes(declared, job.shapes, size)), session))
+            feeds = next(made_up_feeds(replace(job, shapes=_shapes(declared, job.shapes, size)), session))
             session.run(None, feeds)
             return feeds
         except Exception as error:
-            failures.append(_brief(error))
+            failures.append(brief(error))
     raise OnnxfuseError(
         f"it does not run on these inputs ({failures[0]}); give others with --shape or --input"
     )

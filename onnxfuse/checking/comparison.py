@@ -69,7 +69,7 @@ def _outcome(job: Job, if_it_ends: Callable[[str], None]) -> tuple[str, str]:
     try:
         trials, is_random = _trials(job)
     except Exception as error:  # onnxruntime's errors share no other base
-        return "not compared", f"onnxruntime cannot run the original: {_brief(error)}"
+        return "not compared", f"onnxruntime cannot run the original: {brief(error)}"
     if_it_ends("onnxruntime ended on the fused model")
     copy, witnesses = exposed(job.fused, job.skeleton)
     names = [value.name for value in job.skeleton.graph.output]
@@ -78,15 +78,15 @@ def _outcome(job: Job, if_it_ends: Callable[[str], None]) -> tuple[str, str]:
         session = _session(copy, job.library)
     except Exception as error:
         _must_load(job)
-        return "not compared", _brief(error)
+        return "not compared", brief(error)
     shown = [output.name for output in session.get_outputs()]
     for feeds, wanted in trials:
         try:
             values = dict(zip(shown, session.run(shown, feeds), strict=True))
         except Exception as error:
             if 'node "' in str(error) and not is_random:  # a kernel refused what the original took
-                raise WrongResult(f"the fused model fails where the original runs: {_brief(error)}") from None
-            return "not compared", _brief(error)
+                raise WrongResult(f"the fused model fails where the original runs: {brief(error)}") from None
+            return "not compared", brief(error)
         judged |= {witness.node.name for witness in witnesses if judge(witness, values)}
         if not is_random and not _are_close([values[name] for name in names], wanted, ALIKE):
             differing.append((feeds, wanted))
@@ -109,7 +109,7 @@ def _must_load(job: Job) -> None:
     try:
         _session(job.fused, job.library)
     except Exception as error:
-        raise WrongResult(f"the fused model does not load: {_brief(error)}") from None
+        raise WrongResult(f"the fused model does not load: {brief(error)}") from None
 
 
 def _agrees(session: Any, trials: Sequence[tuple[Feeds, list[Any]]], share: float) -> bool:
@@ -120,7 +120,7 @@ def _trials(job: Job) -> tuple[list[tuple[Feeds, list[Any]]], bool]:
     """Inputs with the original's outputs, and whether those differ from run to run."""
     session, trials = _session(job.original), []
     error = Exception("no inputs could be made")
-    for feeds in _feeds(job, session):
+    for feeds in made_up_feeds(job, session):
         try:
             trials.append((feeds, session.run(None, feeds)))
         except Exception as failure:
@@ -136,7 +136,7 @@ def _trials(job: Job) -> tuple[list[tuple[Feeds, list[Any]]], bool]:
     return trials, may_be_random and not _are_close(session.run(None, trials[0][0]), trials[0][1], 0)
 
 
-def _feeds(job: Job, session: Any) -> Iterator[Feeds]:
+def made_up_feeds(job: Job, session: Any) -> Iterator[Feeds]:
     rng, seen = np.random.default_rng(0), set()
     types = {value.name: value.type.tensor_type.elem_type for value in job.skeleton.graph.input}
     for first, others in SIZES:
@@ -236,5 +236,5 @@ def _has_numbers(result: Any) -> bool:
     return bool(np.isfinite(result).any() if result.dtype.kind == "f" else result.size)
 
 
-def _brief(error: Exception) -> str:
+def brief(error: Exception) -> str:
     return str(error).strip().rpartition("Status Message: ")[2].split("\n")[0][-200:]

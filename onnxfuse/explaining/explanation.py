@@ -21,7 +21,7 @@ from onnxfuse.modelfile.write import skeleton_of
 from onnxfuse.rewriters.facts import Fact, Facts
 from onnxfuse.rewriters.fuse import Choices, fuse
 from onnxfuse.rewriters.graphs import is_op, operands
-from onnxfuse.rewriters.profit import _bytes_moved
+from onnxfuse.rewriters.profit import bytes_moved
 from onnxfuse.rewriters.shapes import infer
 from onnxfuse.unfusing import dissolve
 
@@ -110,7 +110,7 @@ def _group(
         "inputs": [{"name": name, **tensor(k)} for k, name in enumerate(call.input)],
         "outputs": [{"name": name, **tensor(k)} for k, name in zip(body.outputs, call.output, strict=True)],
         "steps": steps,
-        "bytes_before": round(sum(_bytes_moved(node, facts) for node in moving)),
+        "bytes_before": round(sum(bytes_moved(node, facts) for node in moving)),
         "bytes_after": round(backend.estimate(sized, device).bytes),
     }
 

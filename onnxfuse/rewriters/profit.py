@@ -48,7 +48,7 @@ def saves_time(
 ) -> bool:
     """On the CPU."""
     paid = [node for node in nodes if not is_free(node)]
-    host = sum(CALL + BYTE * SLOW_MOVERS.get(node.op_type, 1) * _bytes_moved(node, facts) for node in paid)
+    host = sum(CALL + BYTE * SLOW_MOVERS.get(node.op_type, 1) * bytes_moved(node, facts) for node in paid)
     host += ROW * sum(_rows(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
@@ -58,7 +58,7 @@ def saves_time(
     return host > WORTHWHILE * own + casts
 
 
-def _bytes_moved(node: ir.Node, facts: Facts) -> float:
+def bytes_moved(node: ir.Node, facts: Facts) -> float:
     written = sum(facts[value].bytes for value in node.outputs if value in facts)
     if is_op(node, "Slice", "Gather", "GatherElements"):
         return 2 * written
