@@ -36,10 +36,10 @@ OF_EXPORT double move(int64_t read, int64_t written, int streams, double seconds
             for (; stored < step * store_pace >> 20; stored += STRIDE)
                 for (int k = 0; k < STRIDE; k++)
                     if (streams)
-                        __builtin_nontemporal_store(total, to + stored + k);
+                        __asm__("vmovntps %1, %0" : "=m"(to[stored + k]) : "v"(total));
                     else
                         to[stored + k] = total;
-            __asm__ volatile("" : : "v"(total) : "memory");
+            __asm__ volatile("" : : "v"(total), "r"(from), "r"(to) : "memory");
         }
     const double took = now() - start;
     free(from), free(to);

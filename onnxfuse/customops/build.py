@@ -20,6 +20,9 @@ from onnxfuse.kernels.reuse import in_place
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.kernels.statements import c_string, function, indented, quoted
 
+# The host code loops over a few axes or operands. Unrolled or in vectors, such a loop only starts slower.
+_SHORT_LOOPS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-unroll-loops")
+
 # Told how many of how many pieces of work are done.
 Progress = Callable[[int, int], None]
 
@@ -77,7 +80,7 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
     sources = [_host_source(kernels, domain, list(toolchain.isas), with_cuda)]
     files = {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))}
     vectorised = files.pop("rectangles.c")
-    jobs: list[Job] = [partial(toolchain.compile, source) for source in [*sources, *files.values()]]
+    jobs: list[Job] = [partial(toolchain.compile, source, _SHORT_LOOPS) for source in [*sources, *files.values()]]
     return jobs + [partial(toolchain.compile, vectorised, flags) for flags in toolchain.isas.values()]
 
 

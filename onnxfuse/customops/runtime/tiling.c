@@ -8,8 +8,8 @@ enum {
     STAGED_BYTES = 16 * 1024,
     // In elements. The passes over a tile of short rows share it in the first cache.
     SMALLEST_TILE = 256,
-    SHARED_TILE = 2048,
-    LARGEST_TILE = 8192,
+    SHARED_TILE = 8192,
+    LARGEST_TILE = 16384,
     COLUMN_GROUP = 32 * 1024,  // the passes over a group of columns share it in the second cache
     LEAST_ROWS = 16,           // of a tile that is transposed, or whose columns are reduced
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
