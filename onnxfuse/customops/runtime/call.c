@@ -47,17 +47,17 @@ int of_wrong_rank(of_call *call, size_t input, size_t rank, int step) {
 
 int64_t of_scratch(of_call *call, int64_t count, int64_t width) {
     // Past this size malloc may go to the system, whose fresh pages are slow. The caller's pool keeps its own.
-    enum { LINE = 64, SMALL = 64 * 1024 };
+    enum { SMALL = 64 * 1024 };
     if (call->failed) return 0;
     if (count > INT64_MAX / 2 / width) return of_fail(call, 0, "out of memory"), 0;
     if (call->on_cuda || count * width > SMALL)
         return count ? (intptr_t)call->reserve(call, (size_t)(count * width)) : 0;
     // Each block starts with the address of the one before it.
-    char *block = malloc((size_t)(count * width) + 2 * LINE);
+    char *block = malloc((size_t)(count * width) + 2 * OF_LINE);
     if (!block) return of_fail(call, 0, "out of memory"), 0;
     *(void **)block = call->scratch;
     call->scratch = block;
-    return (intptr_t)(block + 2 * LINE - (uintptr_t)block % LINE);
+    return (intptr_t)(block + 2 * OF_LINE - (uintptr_t)block % OF_LINE);
 }
 
 // From the innermost axis outwards, each new size is cut from a run of old axes that must be contiguous.

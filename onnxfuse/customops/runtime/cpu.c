@@ -170,8 +170,31 @@ static void move_tile(cursor *at, const of_route *route) {
     }
 }
 
+// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched.
+static void give_hints(const cursor *at, const of_route *route, char **data, int64_t *down) {
+    const of_loop *loop = at->job->loop;
+    const of_tiling *tiling = &at->job->tiling;
+    for (int k = route->ports; k < route->ports + route->hints; k++) {
+        const int operand = route->port[k].operand, width = loop->nest->roles[operand].width;
+        const int is_load = operand < loop->nest->loads, is_idle = !is_load && tiling->route[tiling->routes - 1].streams;
+        const int64_t later = is_load ? tiling->rows * loop->length * width : 0;
+        down[k] = is_idle ? 0 : loop->strides[operand][1] * width;
+        data[k] = is_idle ? at->memory : (char *)(intptr_t)(operand_view(at, operand).start + later);
+    }
+}
+
+// Stores that take turns in memory are written together, as if their tiles were the columns of one rectangle.
+static void weave(const cursor *at, const of_port *port, view to) {
+    const of_role *role = &at->job->loop->nest->roles[port->operand];
+    const int64_t n = at->extents[0], apart = (port[1].slot - port->slot) / role->width;
+    for (int64_t row = 0; row < at->extents[1]; row++)
+        at->job->rectangles->copy(&(of_grid){to.start + row * to.strides[1] * role->width, 1, port->woven},
+                                  &(of_grid){(intptr_t)at->memory + port->slot + row * n * role->width, apart, 1},
+                                  n, port->woven, role);
+}
+
 static void run_tile(cursor *at, const of_route *route) {
-    static const int64_t NARROW[OF_MAX_RANK] = {1, 1};
+    static const int64_t NARROW[OF_MAX_RANK] = {1, 1}, FOLDED[OF_MAX_RANK] = {1, 0};
     if (!route->block) return move_tile(at, route);
     const of_loop *loop = at->job->loop;
     int64_t strides[OF_MAX_RANK], down[2 * OF_MAX_OPERANDS];
@@ -179,28 +202,27 @@ static void run_tile(cursor *at, const of_route *route) {
     const int64_t elements = dense(at, strides);
     for (int k = 0; k < route->ports; k++) {
         const of_port *port = &route->port[k];
-        const view tile = port->staged
-                              ? (view){(intptr_t)at->memory + port->slot, port->narrow ? NARROW : strides}
-                              : operand_view(at, port->operand);
-        if (port->staged && k < route->loads) stage(at, port, tile, elements);
+        const int64_t *own = port->narrow ? NARROW : port->folded ? FOLDED : strides;
+        const view tile = port->staged ? (view){(intptr_t)at->memory + port->slot, own} : operand_view(at, port->operand);
+        if (port->staged && k < route->loads && !port->twin) stage(at, port, tile, elements);
         data[k] = (char *)(intptr_t)tile.start;
         down[k] = tile.strides[1] * loop->nest->roles[port->operand].width;
     }
-    for (int k = route->ports; k < route->ports + route->hints; k++) {
-        const int operand = route->port[k].operand, width = loop->nest->roles[operand].width;
-        down[k] = loop->strides[operand][1] * width;
-        const int64_t later = operand < loop->nest->loads ? at->job->tiling.rows * loop->length * width : 0;
-        data[k] = (char *)(intptr_t)(operand_view(at, operand).start + later);
-    }
-    at->faults |= route->flat ? route->block(data, down, 1, elements)
-                              : route->block(data, down, at->extents[1], at->extents[0]);
+    give_hints(at, route, data, down);
+    at->faults |= route->block(data, down, route->flat ? 1 : at->extents[1], route->flat ? elements : at->extents[0],
+                               route->streams);
     for (int k = route->loads; k < route->ports; k++) {
         const of_port *port = &route->port[k];
         const of_role *role = &loop->nest->roles[port->operand];
-        if (!port->staged || !(role->feeds & loop->wanted)) continue;
+        if (!port->staged || !port->woven || !(role->feeds & loop->wanted)) continue;
         const view tile = {(intptr_t)data[k], port->narrow ? NARROW : strides};
-        transfer(at, role->fold ? accumulators(at, port->operand) : operand_view(at, port->operand), tile,
-                 role, port->narrow);
+        const view to = role->fold ? accumulators(at, port->operand) : operand_view(at, port->operand);
+        if (port->folded)
+            at->job->rectangles->fold(&(of_grid){to.start, 1, 0}, &(of_grid){tile.start, 1, 0}, 1, at->extents[0], role);
+        else if (port->woven > 1)
+            weave(at, port, to);
+        else
+            transfer(at, to, tile, role, port->narrow);
     }
 }
 
@@ -304,6 +326,9 @@ static void with_memory(job *work, void (*run)(cursor *, int64_t), int64_t numbe
         for (const of_port *port = route->port; port < route->port + route->loads; port++)
             if (port->staged) ((contents *)(at.memory + port->slot - OF_LINE))->elements = -1;
     run(&at, number);
+#ifdef __x86_64__
+    if (work->tiling.route[work->tiling.routes - 1].streams) __builtin_ia32_sfence();
+#endif
     free(heap);
     if (at.faults) __atomic_fetch_or(&work->faults, at.faults, __ATOMIC_RELAXED);
 }

@@ -16,6 +16,7 @@ enum {
     OF_MAX_OPERANDS = 80,
     OF_MAX_STORES = 16,
     OF_MAX_ISAS = 3,
+    OF_LINE = 64,  // the bytes in a line of a CPU's cache
 };
 
 typedef struct of_kernel of_kernel;
@@ -60,8 +61,9 @@ OF_EXPORT int onnxfuse_has_cuda(void);
 OF_EXPORT const char *onnxfuse_domain(void);
 
 // Computes `rows` rows of `n` elements. An operand is dense along a row, or uniform where the variant says
-// so, and `strides` are the bytes from one row to the next. Returns a bit for each error that it met.
-typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n);
+// so, and `strides` are the bytes from one row to the next. If it `streams`, its results go past the caches.
+// Returns a bit for each error that it met.
+typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams);
 
 typedef struct {
     int architecture, is_ptx;
@@ -124,7 +126,7 @@ typedef struct {
 typedef struct {
     int first;  // the number of its first block, or of its first CUDA entry
     int rank, loads, stores, passes;
-    int reduces_rows;  // whether the expected variants reduce their rows
+    int reduces_rows;  // whether the expected variants reduce each row, and not each column
     int lanes, depth;  // the elements in a CUDA thread's pack, and how much of each operand it holds at once
     const of_role *roles;
     const of_pass *pass;

@@ -12,10 +12,12 @@ enum {
     LARGEST_TILE = 16384,
     COLUMN_GROUP = 32 * 1024,  // the passes over a group of columns share it in the second cache
     LEAST_ROWS = 16,           // of a tile that is transposed, or whose columns are reduced
+    MOST_FOLDED = 64,          // rows, whose columns a block adds up in their own type
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
     MAX_TASKS = 64,
     TILES_EACH = 8,  // with fewer in a task, one more would unbalance the threads
     FEW_GROUPS = 4,
+    UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
 };
 
 static int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> axis & 1; }
@@ -42,7 +44,7 @@ static void connect(of_route *route, const of_loop *loop, const of_block *blocks
         if (!(role->feeds & pass->stores)) continue;
         route->port[route->ports++].operand = (uint8_t)k;
         route->loads += k < nest->loads;
-        folds |= role->fold && nest->reduces_rows;
+        folds |= role->fold;
         // What is private has no strides yet. It is uniform just where it was expected to be.
         if (role->uniform >> number & 1)
             expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
@@ -50,13 +52,15 @@ static void connect(of_route *route, const of_loop *loop, const of_block *blocks
     route->hints = 0;
     for (int k = 0; k < loop->operands && nest->passes > 1; k++)
         if (nest->roles[k].ahead >> number & 1) route->port[route->ports + route->hints++].operand = (uint8_t)k;
-    expected &= !folds || is_reduced(loop, 0);
+    expected &= !folds || (nest->reduces_rows ? is_reduced(loop, 0) : !is_reduced(loop, 0) && is_reduced(loop, 1));
     route->block = blocks[expected];
-    route->once = pass->once;
+    route->once = pass->once, route->streams = 0;
     route->flat = flat || pass->once;
     for (of_port *port = route->port; port < route->port + route->ports; port++) {
         const of_role *role = &nest->roles[port->operand];
-        port->narrow = expected && (role->uniform >> number & 1 || (role->fold && folds));
+        port->narrow = expected && (role->uniform >> number & 1 || (role->fold && nest->reduces_rows));
+        port->folded = expected && role->fold && !nest->reduces_rows;
+        port->twin = 0, port->woven = 1;
         port->staged = role->is_index || role->fold || !is_needed(loop, port->operand);
     }
 }
@@ -82,7 +86,7 @@ static int64_t staged_width(const of_tiling *tiling, const of_loop *loop) {
     int64_t bytes = 0;
     for (const of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
         for (const of_port *port = route->port; port < route->port + route->ports && !route->once; port++)
-            if (!port->narrow && !is_local(loop, port->operand) &&
+            if (!port->narrow && !port->folded && !is_local(loop, port->operand) &&
                 (port->staged || !lies_right(route, port, loop, loop->sizes)))
                 bytes += loop->nest->roles[port->operand].width;
     return bytes;
@@ -112,11 +116,13 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
         return;
     }
     int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), LEAST_ROWS) : most;
-    if (passes && loop->reduced && !is_reduced(loop, 0))
+    const int columns = loop->reduced && !is_reduced(loop, 0);
+    if (passes && columns)
         widest =
             of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
     extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
-    extents[1] = even(loop->sizes[1], (second ? most : shared) / extents[0], second ? 8 : 1);
+    const int64_t tallest = (second ? most : shared) / extents[0];
+    extents[1] = even(loop->sizes[1], columns ? of_least(tallest, MOST_FOLDED) : tallest, second ? 8 : 1);
     for (int axis = 2; axis < loop->rank; axis++) extents[axis] = 1;
 }
 
@@ -137,6 +143,52 @@ static void place_private(of_tiling *tiling, of_loop *loop, int store, int once)
         elements *= !is_reduced(loop, axis) ? tiling->extents[axis] : once ? 1 : loop->sizes[axis];
     }
     tiling->place[store - nest->loads] = take(tiling, elements * nest->roles[store].width);
+}
+
+static int move_alike(const of_loop *loop, int a, int b) {
+    const of_role *roles = loop->nest->roles;
+    for (int axis = 0; axis < loop->rank; axis++)
+        if (loop->strides[a][axis] != loop->strides[b][axis]) return 0;
+    return roles[a].width == roles[b].width && loop->start[a] && loop->start[b];
+}
+
+static int is_plain(const of_loop *loop, const of_port *port) {
+    const of_role *role = &loop->nest->roles[port->operand];
+    return port->staged && !port->narrow && !role->fold && !role->is_index && !role->is_private;
+}
+
+// Pieces of a Concat or Split often turn out to load the same elements, or to store neighbouring ones.
+static void pair_up(of_route *route, of_port *port, const of_loop *loop) {
+    const int k = port->operand;
+    if (!route->block || !is_plain(loop, port)) return;
+    if (k < loop->nest->loads) {
+        for (const of_port *other = route->port; other < port && !port->twin; other++)
+            if (is_plain(loop, other) && loop->start[other->operand] == loop->start[k] && move_alike(loop, other->operand, k))
+                port->twin = 1, port->slot = other->slot;
+        return;
+    }
+    const int64_t count = loop->strides[k][0];
+    if (count < 2 || count > 4 || route->flat || port - route->port - route->loads + 1 < count) return;
+    for (int back = 1; back < count; back++)
+        if (!is_plain(loop, port - back) || !move_alike(loop, port[-back].operand, k) ||
+            loop->start[port[-back].operand] != loop->start[k] - back * loop->nest->roles[k].width)
+            return;
+    for (int back = 0; back < count; back++) port[-back].woven = back + 1 == count ? count : 0;
+}
+
+// Whether the results are better written straight to memory. What a pass has just read is in the cache anyway.
+static int streams(const of_route *route, const of_loop *loop) {
+    int64_t bytes = 0;
+    for (int k = 0; k < loop->operands; k++)
+        if (loop->strides[k][0] && (loop->strides[k][1] || loop->sizes[1] == 1) && !is_local(loop, k))
+            bytes += loop->nest->roles[k].width;
+    // The lines at the ends of a row that is not a whole number of them must be fetched, and are waited for.
+    const int is_ragged = loop->sizes[0] % (OF_LINE / 4) && loop->sizes[0] < LARGEST_TILE / 4;
+    if (bytes * loop->rows * loop->length < UNCACHED_BYTES || route->once || is_ragged) return 0;
+    for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++)
+        for (int k = 0; k < loop->nest->loads; k++)
+            if (port->staged || loop->start[k] == loop->start[port->operand]) return 0;
+    return 1;
 }
 
 static void lay_out(of_tiling *tiling, of_loop *loop) {
@@ -165,8 +217,9 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
             // A block that sees the whole of each row gives the finished totals.
             if (role->fold && port->narrow && tiling->pieces == 1 && !is_reduced(loop, 1))
                 port->staged = !is_needed(loop, port->operand);
-            const int64_t count = route->once ? tiling->rows : port->narrow ? tiling->extents[1] : elements;
-            if (port->staged) port->slot = take(tiling, OF_LINE + count * role->width) + OF_LINE;
+            pair_up(route, port, loop);
+            const int64_t count = route->once || port->folded ? tiling->rows : port->narrow ? tiling->extents[1] : elements;
+            if (port->staged && !port->twin) port->slot = take(tiling, OF_LINE + count * role->width) + OF_LINE;
         }
 }
 
@@ -192,6 +245,8 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
                         : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
     choose_extents(tiling, loop, flat, second);
     lay_out(tiling, loop);
+    of_route *last = &tiling->route[tiling->routes - 1];
+    last->streams = tiling->tasks > 1 && streams(last, loop);
 
     tiling->segments = 1;
     if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS &&

@@ -6,13 +6,14 @@
 
 #include "kernel.h"
 
-enum { OF_LINE = 64 };
-
 // One operand of one pass.
 typedef struct {
     uint8_t operand;
     uint8_t staged;
     uint8_t narrow;  // whether the block touches one element of each row
+    uint8_t folded;  // whether the block folds all its rows into one
+    uint8_t twin;    // whether an earlier load has staged the same elements
+    uint8_t woven;   // how many staged stores, from this one on, take turns in memory; 0 for all but the first
     int64_t slot;    // where in a task's memory its tile is; the line before it says what the tile holds
 } of_port;
 
@@ -20,6 +21,7 @@ typedef struct {
     of_block block;  // null if each store is just a load
     int once;
     int flat;  // whether a tile is handed to the block as one long row
+    int streams;  // whether its stores go past the caches
     int loads, ports;
     int hints;  // how many operands follow the ports, only to be prefetched
     of_port port[2 * OF_MAX_OPERANDS];

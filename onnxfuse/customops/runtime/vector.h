@@ -202,9 +202,16 @@ OF_APART f64 of_each_pair(double (*function)(double, double), f64 a, f64 b) {
 // Moves the first `bytes` of a vector of `size` bytes, and touches no memory beyond them.
 #ifdef __AVX512F__
 typedef char of_piece __attribute__((vector_size(64)));
-#define OF_PIECE_MASK(left) ((left) >= 64 ? ~0ull : (left) > 0 ? (1ull << (left)) - 1 : 0)
-#define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, OF_PIECE_MASK(left))
-#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_storedquqi512_mask(to, piece, OF_PIECE_MASK(left))
+// A comparison makes the mask with no branch. Only in a vector of more than two registers can `left` pass a byte.
+#define OF_EIGHT(k) k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7
+OF_INLINE uint64_t of_piece_mask(int64_t left, size_t size) {
+    const of_piece places = {OF_EIGHT(0),  OF_EIGHT(8),  OF_EIGHT(16), OF_EIGHT(24),
+                             OF_EIGHT(32), OF_EIGHT(40), OF_EIGHT(48), OF_EIGHT(56)};
+    const char bound = size > 128 ? of_most(of_least(left, 64), 0) : left;
+    return __builtin_ia32_cmpb512_mask(places, bound - (of_piece){0}, 1, -1);
+}
+#define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, of_piece_mask(left, size))
+#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_storedquqi512_mask(to, piece, of_piece_mask(left, size))
 #define OF_MASKABLE(size) 1
 #elif defined __AVX2__
 typedef int of_piece __attribute__((vector_size(32)));
@@ -265,8 +272,35 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
         of_write((const char *)&stored, sizeof stored, (row) + first * width, count * width, whole); \
     } while (0)
 
+// A store of whole cache lines need not fetch them first. The empty statement keeps the address, and the test
+// of it, out of the usual path.
+#ifdef __AVX2__
+#define of_stream(row, value)                                                                   \
+    do {                                                                                        \
+        const __typeof__(value) streamed = value;                                               \
+        if (whole && sizeof streamed >= OF_LINE && __builtin_expect(streams, 0)) {              \
+            int64_t place = first;                                                              \
+            __asm__ volatile("" : "+r"(place));                                                 \
+            if (of_write_past((const char *)&streamed, sizeof streamed, (row) + place * sizeof streamed[0])) break; \
+        }                                                                                       \
+        of_store(row, streamed);                                                                \
+    } while (0)
+
+OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
+    if ((uintptr_t)to % OF_LINE) return 0;
+    OF_EACH_REGISTER(size) {
+        of_piece piece;
+        OF_COPY_REGISTER(&piece, vector + at, size);
+        __asm__("vmovntps %1, %0" : "=m"(*(of_piece *)(to + at)) : "v"(piece));
+    }
+    return 1;
+}
+#else
+#define of_stream of_store
+#endif
+
 #define of_prefetch(type, row) \
-    for (size_t at = 0; whole && at < sizeof(type); at += 64) __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
+    for (size_t at = 0; whole && at < sizeof(type); at += OF_LINE) __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
 
 OF_INLINE mask of_in_use(int64_t count) {
     const mask none = {0};
@@ -309,7 +343,7 @@ OF_INLINE mask of_in_use(int64_t count) {
 // The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with
 // a partial one if that aligns `anchor`, the row of a store whose elements have `width` bytes.
 #define OF_FOR_EACH_VECTOR(n, anchor, width, ...)                                              \
-    for (int64_t first = 0, head = (n) < 16 * OF_LANES ? 0 : -(uintptr_t)(anchor) % OF_REGISTER / (width) % OF_LANES;; head = 0) { \
+    for (int64_t first = 0, head = (n) < 16 * OF_LANES ? 0 : -(uintptr_t)(anchor) % OF_LINE / (width) % OF_LANES;; head = 0) { \
         if (!head)                                                                             \
             for (; first + OF_LANES <= (n); first += OF_LANES) {                               \
                 enum { whole = 1 };                                                            \

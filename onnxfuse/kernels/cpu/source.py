@@ -13,7 +13,7 @@ from onnxfuse.kernels.nests import Nest, Pass
 from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import Statements, formula, function, indented, routines
 
-_PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n"
+_PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams"
 
 
 class Loops(NamedTuple):
@@ -33,7 +33,7 @@ def cpu_loops(kernel: Kernel) -> Loops:
     """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
 
     The first serves any layout. The second relies on the expected one: it loads what is uniform once for each
-    row, and reduces rows in registers. A pass that computes nothing is left to the runtime's own loops.
+    row, and reduces rows in registers, or columns into one row. A pass that computes nothing is left to the runtime's own loops.
     """
     values = [value for nest in kernel.nests for value in nest.values]
     lines = [f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
@@ -43,11 +43,11 @@ def cpu_loops(kernel: Kernel) -> Loops:
     for number, nest in enumerate(kernel.nests):
         for place, each in enumerate(nest.passes):
             for variant, expected in ("general", False), ("expected", True):
-                folds = expected and nest.reduces_rows and any(stage.fold for stage in each.stages)
-                if not folds and all(stage.value.op == "load" for stage in each.stages):
+                sums_rows = expected and nest.reduces_rows and any(stage.fold for stage in each.stages)
+                if not sums_rows and all(stage.value.op == "load" for stage in each.stages):
                     table.append("0")
                     continue
-                block = tuple(_block(nest, each, nest.uniform(each) if expected else frozenset(), folds))
+                block = tuple(_block(nest, each, nest.uniform(each) if expected else frozenset(), expected))
                 if block not in names:
                     names[block] = f"nest{number}_pass{place}_{variant}"
                     lines += function(f"static uint64_t {names[block]}({_PARAMETERS})", block)
@@ -87,27 +87,33 @@ def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> li
     after, anchor = [], "0, 1"
     for k, stage in enumerate(each.stages):
         if not (folds and stage.fold):
-            inside.append(f"of_store(out{k}, {statements[stage.value]});")
+            macro = "of_stream" if each is nest.passes[-1] else "of_store"
+            inside.append(f"{macro}(out{k}, {statements[stage.value]});")
             anchor = f"out{k}, {width(stage.value.dtype)}"
             continue
         dtype, fold = SHORT_NAMES[stage.value.dtype], stage.fold.value
         total = make("param", stage.value.dtype, (), k)
         statements.bind(total, f"total{k}")
-        before.append(f"{dtype} total{k} = {statements[stage.fold.identity(total.dtype)]};")
-        combined = stage.fold.combine(total, stage.value)
-        inside += [*statements.compute([combined]), f"of_update(total{k}, {statements[combined]});"]
-        after.append(f"of_store_total(out{k}, {fold}, total{k});")
+        combined, identity = stage.fold.combine(total, stage.value), statements[stage.fold.identity(total.dtype)]
+        if nest.reduces_rows:
+            before.append(f"{dtype} total{k} = {identity};")
+            inside += [*statements.compute([combined]), f"of_update(total{k}, {statements[combined]});"]
+            after.append(f"of_store_total(out{k}, {fold}, total{k});")
+        else:
+            inside.append(f"const {dtype} total{k} = row ? of_load({dtype}, out{k}) : {identity};")
+            inside += [*statements.compute([combined]), f"of_store(out{k}, {statements[combined]});"]
     row = [
-        *(f"char *const {pointer} = data[{k}] + row * strides[{k}];" for k, pointer in enumerate(pointers)),
         *before,
         # A lane's share of a total must not depend on where the row lies in memory.
         f"OF_FOR_EACH_VECTOR(n, {'0, 1' if after else anchor},",
         *indented(inside),
         ")",
         *after,
+        f"{', '.join(f'{pointer} += strides[{k}]' for k, pointer in enumerate(pointers))};",
     ]
     return [
         "uint64_t faults = 0;",
+        f"char {', '.join(f'*{pointer} = data[{k}]' for k, pointer in enumerate(pointers))};",
         "for (int64_t row = 0; row < rows; row++) {",
         *indented(row),
         "}",
