@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnxruntime
 
+from onnxfuse.timing import duel
 from tests.support.models import grouped_ops, parse, rewritten
 from tests.support.running import library_for
 from tools import sessions
@@ -81,12 +82,12 @@ def feeds_for(model, sizes):
 def measure(model, feeds):
     """The speed-up as a group, and whether the cost model makes one."""
     samples = {name: array.shape for name, array in feeds.items()}
-    forced, options = rewritten(model, fuse_all=True, samples=samples)[0], sessions.options()
+    forced, options = rewritten(model, fuse_all=True, samples=samples)[0], sessions.pooled()
     options.register_custom_ops_library(str(library_for(forced).path))
     fused = onnxruntime.InferenceSession(forced.SerializeToString(), options)
-    plain = onnxruntime.InferenceSession(model.SerializeToString(), sessions.options())
-    before, after = sessions.seconds(plain, fused, feeds, rounds=2, turn=0.03)
-    return before / after, bool(grouped_ops(model, samples=samples))
+    plain = onnxruntime.InferenceSession(model.SerializeToString(), sessions.pooled())
+    timed = duel(lambda: plain.run(None, feeds), lambda: fused.run(None, feeds), 0.15, 11)
+    return timed.speedup, bool(grouped_ops(model, samples=samples))
 
 
 def main(names):

@@ -1,9 +1,10 @@
 """An original model and its fused form, side by side under onnxruntime."""
 
+from functools import cache
+
 import onnxruntime
 
 import onnxfuse
-from onnxfuse.timing import race
 
 THREADS = 2
 
@@ -22,6 +23,17 @@ def pair(original, fused):
     return plain, onnxfuse.session(fused, options())
 
 
-def seconds(plain, fused, feeds, **method):
-    times = race({"plain": lambda: plain.run(None, feeds), "fused": lambda: fused.run(None, feeds)}, **method)
-    return times["plain"], times["fused"]
+def pooled():
+    """Options for sessions that share one pool of threads, and so need no pause between their turns.
+
+    After this, the process can make no other kind.
+    """
+    _start_pool()
+    chosen = onnxruntime.SessionOptions()
+    chosen.use_per_session_threads, chosen.log_severity_level = False, 3
+    return chosen
+
+
+@cache
+def _start_pool():
+    onnxruntime.capi._pybind_state.set_global_thread_pool_sizes(THREADS, 1)

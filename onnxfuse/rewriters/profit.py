@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxfuse.estimates import Estimate
 from onnxfuse.rewriters.facts import Facts
-from onnxfuse.rewriters.graphs import is_op, is_view, operands, small_constant
+from onnxfuse.rewriters.graphs import attribute, is_op, is_view, operands, small_constant
 from onnxfuse.rewriters.host import is_free
 
 # A node's fixed cost under onnxruntime, which is a group's too.
@@ -30,8 +30,11 @@ SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
     **dict.fromkeys(["Transpose", "Pad", "BiasGelu", "InstanceNormalization", "LayerNormalization"], 1.5),
-    **dict.fromkeys(["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization"], 4),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4),
+    "LeakyRelu": 1.5,
 }
+# The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis.
+BROADCASTING, ACROSS = 1.5, 2
 
 
 def saves_a_launch(nodes: Sequence[ir.Node], estimate: Estimate) -> bool:
@@ -48,7 +51,7 @@ def saves_time(
 ) -> bool:
     """On the CPU."""
     paid = [node for node in nodes if not is_free(node)]
-    host = sum(CALL + BYTE * SLOW_MOVERS.get(node.op_type, 1) * bytes_moved(node, facts) for node in paid)
+    host = sum(CALL + BYTE * _slowness(node, facts) * bytes_moved(node, facts) for node in paid)
     host += ROW * sum(_rows(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
@@ -63,6 +66,24 @@ def bytes_moved(node: ir.Node, facts: Facts) -> float:
     if is_op(node, "Slice", "Gather", "GatherElements"):
         return 2 * written
     return 0 if is_view(node) else written + sum(facts[value].bytes for value in set(operands(node)))
+
+
+def _slowness(node: ir.Node, facts: Facts) -> float:
+    if _rows(node, facts):
+        return BROADCASTING
+    return ACROSS if _keeps_columns(node, facts) else SLOW_MOVERS.get(node.op_type, 1)
+
+
+def _keeps_columns(node: ir.Node, facts: Facts) -> bool:
+    if is_op(node, "Softmax", "LogSoftmax") and (node.graph and node.graph.opset_imports.get("", 0) >= 13):
+        axes = [attribute(node, "axis", -1)]
+    elif node.op_type.startswith("Reduce"):
+        given = small_constant(node.inputs[1]) if len(node.inputs) > 1 else None
+        axes = attribute(node, "axes", []) if given is None else given.ravel().tolist()
+    else:
+        return False
+    sizes = facts[operands(node)[0]].typical
+    return bool(axes and sizes) and math.prod(sizes[max(axis % len(sizes) for axis in axes) + 1 :]) > 1
 
 
 def _rows(node: ir.Node, facts: Facts) -> float:

@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 48 * 1024, TINY_RECTANGLE = 64 };
+enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 64 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {

@@ -7,23 +7,42 @@
 #include "tiling.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
-// Three rounds of interleaving transpose eight vectors of eight.
-#define DEFINE_COPY(T)                                                                                       \
-    typedef T T##_eight __attribute__((vector_size(8 * sizeof(T)), aligned(1), may_alias));                  \
-    INLINE void transpose_##T(T *to, int64_t down, const T *from, int64_t across) {                          \
-        T##_eight rows[8], next[8];                                                                          \
-        UNROLLED for (int k = 0; k < 8; k++) rows[k] = *(const T##_eight *)(from + k * across);              \
-        UNROLLED for (int round = 0; round < 3; round++) {                                                   \
-            UNROLLED for (int k = 0; k < 4; k++) {                                                           \
-                next[2 * k] = __builtin_shufflevector(rows[k], rows[k + 4], 0, 8, 1, 9, 2, 10, 3, 11);       \
-                next[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + 4], 4, 12, 5, 13, 6, 14, 7, 15); \
+// Each round interleaves the first half of a square's rows with the second; log2(side) rounds transpose it.
+#define ZIP4(k, side) k, k + side, k + 1, k + 1 + side
+#define ZIP8(k, side) ZIP4(k, side), ZIP4(k + 2, side)
+#define ZIP16(k, side) ZIP8(k, side), ZIP8(k + 4, side)
+#define DEFINE_TRANSPOSE(T, side)                                                                            \
+    typedef T T##_##side __attribute__((vector_size(side * sizeof(T)), aligned(1), may_alias));              \
+    INLINE void square##side##_##T(T *to, int64_t down, const T *from, int64_t across) {                     \
+        T##_##side rows[side], next[side];                                                                   \
+        UNROLLED for (int k = 0; k < side; k++) rows[k] = *(const T##_##side *)(from + k * across);          \
+        UNROLLED for (int round = 1; round < side; round *= 2) {                                             \
+            UNROLLED for (int k = 0; k < side / 2; k++) {                                                    \
+                next[2 * k] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(0, side));      \
+                next[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(side / 2, side)); \
             }                                                                                                \
-            UNROLLED for (int k = 0; k < 8; k++) rows[k] = next[k];                                          \
+            UNROLLED for (int k = 0; k < side; k++) rows[k] = next[k];                                       \
         }                                                                                                    \
-        UNROLLED for (int k = 0; k < 8; k++) *(T##_eight *)(to + k * down) = rows[k];                        \
+        UNROLLED for (int k = 0; k < side; k++) *(T##_##side *)(to + k * down) = rows[k];                    \
     }                                                                                                        \
+    /* The last square along each axis overlaps the one before it. */                                        \
+    INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across, int64_t rows, int64_t n) { \
+        /* Rows that share their place in the cache push each other out, so few are written at a time. */    \
+        const int64_t band = down * sizeof(T) % 1024 || side * sizeof(T) >= OF_LINE ? rows : side;           \
+        for (int64_t top = 0; top < rows; top += band)                                                       \
+            for (int64_t k = 0; k < n; k += side)                                                            \
+                for (int64_t row = top, x = of_least(k, n - side); row < top + band; row += side) {          \
+                    const int64_t y = of_least(row, rows - side);                                            \
+                    square##side##_##T(to + y * down + x, down, from + x * across + y, across);              \
+                }                                                                                            \
+    }
+
+// Squares of 16 move whole cache lines, where there are registers for them.
+#define DEFINE_COPY(T)                                                                                       \
+    DEFINE_TRANSPOSE(T, 8)                                                                                   \
+    DEFINE_TRANSPOSE(T, 16)                                                                                  \
     INLINE void pick_##T(T *restrict to, const T *restrict from, int64_t across, int64_t n) {                \
         for (int64_t k = 0; k < n; k++) to[k] = from[k * across];                                            \
     }                                                                                                        \
@@ -36,13 +55,9 @@
         const T *from = (const T *)(intptr_t)source.start;                                                   \
         const int64_t across = source.across;                                                                \
         if (target.across == 1 && source.down == 1 && across && rows >= 8 && n >= 8) {                       \
-            /* The last square along each axis overlaps the one before it. */                                \
-            for (int64_t k = 0; k < n; k += 8)                                                               \
-                for (int64_t row = 0, x = of_least(k, n - 8); row < rows; row += 8) {                        \
-                    const int64_t y = of_least(row, rows - 8);                                               \
-                    transpose_##T(to + y * target.down + x, target.down, from + x * across + y, across);     \
-                }                                                                                            \
-            return;                                                                                          \
+            if (OF_REGISTER == 64 && sizeof(T) == 4 && rows >= 16 && n >= 16)                                \
+                return transpose16_##T(to, target.down, from, across, rows, n);                              \
+            return transpose8_##T(to, target.down, from, across, rows, n);                                   \
         }                                                                                                    \
         if (sizeof(T) < 8 && target.across == 1 && target.down == n && source.down == 1) {                   \
             if (n == 2) return weave_##T(to, from, across, rows, 2);                                         \
@@ -52,7 +67,7 @@
         /* A short row is filled eight at a time. What runs over, the next row overwrites. */                \
         if (target.across == 1 && target.down == n && !across && n < 32)                                     \
             for (; rows * n >= n + 8; rows--, to += n, from += source.down)                                  \
-                for (int64_t k = 0; k < n; k += 8) *(T##_eight *)(to + k) = *from + (T##_eight){0};          \
+                for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};          \
         for (; rows; rows--, to += target.down, from += source.down) {                                       \
             if (target.across != 1 || n < 8)                                                                 \
                 _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \

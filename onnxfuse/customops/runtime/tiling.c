@@ -5,7 +5,7 @@
 enum {
     SHORT_ROW = 32,          // below this, a row leaves too many lanes idle, and rows are joined
     SHORT_REDUCED_ROW = 12,  // joined rows must be reduced element by element, so that pays later
-    STAGED_BYTES = 16 * 1024,
+    STAGED_BYTES = 64 * 1024,
     // In elements. The passes over a tile of short rows share it in the first cache.
     SMALLEST_TILE = 256,
     SHARED_TILE = 8192,
@@ -122,7 +122,7 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
             of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
     extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
     const int64_t tallest = (second ? most : shared) / extents[0];
-    extents[1] = even(loop->sizes[1], columns ? of_least(tallest, MOST_FOLDED) : tallest, second ? 8 : 1);
+    extents[1] = even(loop->sizes[1], columns ? of_least(tallest, MOST_FOLDED) : tallest, second ? LEAST_ROWS : 1);
     for (int axis = 2; axis < loop->rank; axis++) extents[axis] = 1;
 }
 
