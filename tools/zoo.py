@@ -50,8 +50,8 @@ def floats(*shape):
     return RNG.standard_normal(shape, np.float32)
 
 
-def sentences():
-    return {**tokens(8), "token_type_ids": np.zeros((8, 128), np.int64)}
+def sentences(batch=8, length=128):
+    return {**tokens(batch, length), "token_type_ids": np.zeros((batch, length), np.int64)}
 
 
 def ocr(name):
@@ -108,4 +108,16 @@ MODELS |= {
     "minilm-float16": (exported("float16", "minilm"), sentences()),
     "minilm-optimised": (exported("transformer_optimiser", "minilm"), sentences()),
     "resnet-50-qdq": (exported("qdq", "resnet-50"), {"x": floats(1, 3, 224, 224)}),
+}
+# The least that a user would run them on, where that is less than the above.
+SMALL = {
+    **{name: sentences(1, 4) for name in MODELS if name.startswith("minilm")},
+    **{name: tokens(1, 2) for name in ("distilgpt2", "smollm2", "distilbert-torchscript")},
+    "kokoro": {**MODELS["kokoro"][1], "input_ids": np.array([[0, 50, 0]])},
+    "piper": {**MODELS["piper"][1], "input": np.array([[1, 50, 2]]), "input_lengths": np.array([3])},
+    "ocr-detector": {"x": floats(1, 3, 32, 32)},
+    "ocr-classifier": {"x": floats(1, 3, 48, 192)},
+    "ocr-recogniser": {"x": floats(1, 3, 48, 32)},
+    "gaussian-mixture": {"X": floats(1, 16)},
+    "keras-tf2onnx": {"x": floats(1, 128, 128, 3)},
 }

@@ -80,7 +80,9 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
     sources = [_host_source(kernels, domain, list(toolchain.isas), with_cuda)]
     files = {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))}
     vectorised = files.pop("rectangles.c")
-    jobs: list[Job] = [partial(toolchain.compile, source, _SHORT_LOOPS) for source in [*sources, *files.values()]]
+    jobs: list[Job] = [
+        partial(toolchain.compile, source, _SHORT_LOOPS) for source in [*sources, *files.values()]
+    ]
     return jobs + [partial(toolchain.compile, vectorised, flags) for flags in toolchain.isas.values()]
 
 

@@ -13,13 +13,13 @@ from onnxfuse.errors import Unsupported
 from onnxfuse.format.body import Body
 from onnxfuse.format.groups import is_group, label
 from onnxfuse.rewriters.arithmetic import ShapeArithmetic
-from onnxfuse.rewriters.graphs import is_op, is_view, operands, small_constant
+from onnxfuse.rewriters.graphs import constant, is_op, is_view, operands, small_constant
 from onnxfuse.rewriters.host import left_to_host
 from onnxfuse.rewriters.inlining import inline
 from onnxfuse.rewriters.legality import Backend, Legality
 from onnxfuse.rewriters.outline import Group, outline
 from onnxfuse.rewriters.partition import partition
-from onnxfuse.rewriters.profit import saves_a_launch, saves_time
+from onnxfuse.rewriters.profit import BULKY, saves_a_launch, saves_time
 from onnxfuse.rewriters.respelling import respell
 from onnxfuse.rewriters.shapes import infer
 from onnxfuse.rewriters.tidy import remove_unused, tidy
@@ -111,7 +111,7 @@ class _Chooser:
             array = small_constant(value)
             return array is None or not (array.size == 1 or value in embedded)
 
-        parts = partition(self._graph, fusible, self._arithmetic, is_input, self._shared_read)
+        parts = partition(self._graph, fusible, self._arithmetic, is_input, self._shared_read, self._is_bulky)
         return [group for nodes in parts for group in self._groups(nodes)]
 
     def _is_evaluable(self, node: ir.Node) -> bool:
@@ -138,6 +138,10 @@ class _Chooser:
         result = self._facts[node.outputs[0]]
         is_shared = self._facts[value].expected == result.expected and value not in self._arithmetic
         return result.expected if is_shared else None
+
+    def _is_bulky(self, value: ir.Value) -> bool:
+        is_made = value.producer() is not None and value in self._facts and constant(value) is None
+        return is_made and self._choices.device is Device.CPU and self._facts[value].bytes > BULKY
 
     def _groups(self, nodes: Sequence[ir.Node]) -> list[Group]:
         """One group; several if the nodes are too much for one kernel; none if that gains nothing."""

@@ -36,13 +36,15 @@ def partition(
     arithmetic: ShapeArithmetic,
     is_input: Callable[[ir.Value], bool],
     shape_of: Callable[[ir.Node, ir.Value], Hashable],
+    is_bulky: Callable[[ir.Value], bool],
 ) -> list[list[ir.Node]]:
     """Each fusible node is in one group. `fusible` has, for each, the operands that the host must read.
 
     `is_input` is false for a value that a kernel would embed.
 
     Nodes merge with their producers. Then groups merge that read one value to make results of one shape;
-    `shape_of` gives that shape for a node and its operand, or None if sharing the read is not worth it.
+    `shape_of` gives that shape for a node and its operand, or None if sharing the read is not worth it. Two that each have a bulky
+    input of their own stay apart: one of those would wait, out of the cache, for the other to be made.
     """
     parts = _Parts(graph, fusible, arithmetic, is_input)
     nodes = [node for node in graph if node in fusible]
@@ -55,7 +57,10 @@ def partition(
     for node in nodes:
         for value in operands(node):
             if is_input(value) and (key := shape_of(node, value)) is not None:
-                parts.merge(last_reader.get((value, key), node), node)
+                sibling = last_reader.get((value, key), node)
+                a, b = parts.of[sibling].inputs, parts.of[node].inputs
+                if not (any(map(is_bulky, a - b)) and any(map(is_bulky, b - a))):
+                    parts.merge(sibling, node)
                 last_reader[value, key] = node
 
     groups: dict[_Part, list[ir.Node]] = {}

@@ -21,6 +21,8 @@ PASS = 150
 ROW = 4
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
+# A tensor of more bytes than this does not stay in a core's own cache for long.
+BULKY = 2**18
 # A group must seem this many times faster: less is within the error of these figures.
 WORTHWHILE = 1.3
 # The float32 ops that onnxruntime computes element by element, and the least that an element then loses.
@@ -30,7 +32,9 @@ SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
     **dict.fromkeys(["Transpose", "Pad", "BiasGelu", "InstanceNormalization", "LayerNormalization"], 1.5),
-    **dict.fromkeys(["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4),
+    **dict.fromkeys(
+        ["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4
+    ),
     "LeakyRelu": 1.5,
 }
 # The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis.

@@ -46,6 +46,13 @@ def test_siblings_share_their_read():
     assert grouped_ops(square("y = Exp(x)  z = Neg(x)", "y z")) == [["Exp", "Neg"]]
 
 
+@pytest.mark.parametrize(("rows", "groups"), [(4, 1), (40_000, 2)])
+def test_siblings_do_not_wait_for_each_others_large_inputs(rows, groups):
+    model = parse(f"""(float[{rows},8] x, float[8,8] v, float[8,8] w) => (float[] y, float[] z) {{
+        p = MatMul(x, v)  a = Sub(x, p)  y = Exp(a)  q = MatMul(x, w)  b = Sub(x, q)  z = Tanh(b) }}""")
+    assert len(grouped_ops(model)) == groups
+
+
 def test_siblings_of_other_shapes_stay_apart():
     model = parse(
         "(float[N] a, float[M] b, float s) => (float[N] y, float[M] z) { y = Mul(a, s)  z = Add(b, s) }"

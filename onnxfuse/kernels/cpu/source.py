@@ -94,7 +94,10 @@ def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> li
         dtype, fold = SHORT_NAMES[stage.value.dtype], stage.fold.value
         total = make("param", stage.value.dtype, (), k)
         statements.bind(total, f"total{k}")
-        combined, identity = stage.fold.combine(total, stage.value), statements[stage.fold.identity(total.dtype)]
+        combined, identity = (
+            stage.fold.combine(total, stage.value),
+            statements[stage.fold.identity(total.dtype)],
+        )
         if nest.reduces_rows:
             before.append(f"{dtype} total{k} = {identity};")
             inside += [*statements.compute([combined]), f"of_update(total{k}, {statements[combined]});"]
