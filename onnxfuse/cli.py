@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import signal
 import sys
@@ -40,6 +41,8 @@ def main(
     ] = False,
 ) -> None:
     """Fuse the memory-bound subgraphs of ONNX models into generated kernels for onnxruntime."""
+    # A graph is a great many objects that all live to the end, so looking for garbage often only takes time.
+    gc.set_threshold(100_000)
 
 
 @app.command()

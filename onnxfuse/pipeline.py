@@ -20,7 +20,7 @@ from onnxfuse.checking import whole
 from onnxfuse.checking.check import Runner, WrongResult, check, runners
 from onnxfuse.customops import gpu, toolchain
 from onnxfuse.customops.build import build, failures, run_jobs, runtime_jobs
-from onnxfuse.customops.cache import loadable
+from onnxfuse.customops.cache import cached, loadable
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
 from onnxfuse.customops.toolchain import Toolchain
@@ -217,14 +217,21 @@ def _verdicts(
     progress: Progress,
 ) -> dict[Body, bool]:
     """For each kernel, whether the check could compare any of its results."""
-    verdicts = {}
-    library = Library(built, toolchain.host().suffix) if kernels else None
-    for done, kernel in enumerate(kernels):
-        progress("Checking", done, len(kernels))
-        verdicts[kernel.body] = library is not None and _check(
-            kernel, runners(library, kernel, gpu.can_run(cuda)), model
-        )
-    return verdicts
+    if not kernels:
+        return {}
+    library, on_gpu = Library(built, toolchain.host().suffix), gpu.can_run(cuda)
+
+    def check_all() -> bytes:
+        compared = []
+        for done, kernel in enumerate(kernels):
+            progress("Checking", done, len(kernels))
+            compared.append(_check(kernel, runners(library, kernel, on_gpu), model))
+        return bytes(compared)
+
+    # The same machine code on the same instruction sets passes again. A failure raises, and is not kept.
+    recipe = ["verdicts", library.path.name, str(library.best_isa)]
+    verdicts = check_all() if on_gpu else cached(recipe, check_all)
+    return {kernel.body: bool(verdict) for kernel, verdict in zip(kernels, verdicts, strict=True)}
 
 
 def _check(kernel: Kernel, ways: Sequence[Runner], model: onnx.ModelProto) -> bool:

@@ -38,7 +38,8 @@ def constant(value: ir.Value | None) -> ir.TensorProtocol | None:
         or not next(iter(node.attributes)).startswith("value")
     ):
         return None
-    return ir.convenience.get_const_tensor(value)
+    # The general way checks a tensor against a protocol, which takes a hundred times as long.
+    return attribute(node, "value") if "value" in node.attributes else ir.convenience.get_const_tensor(value)
 
 
 def small_constant(value: ir.Value | None) -> Array | None:

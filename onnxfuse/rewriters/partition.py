@@ -43,8 +43,9 @@ def partition(
     `is_input` is false for a value that a kernel would embed.
 
     Nodes merge with their producers. Then groups merge that read one value to make results of one shape;
-    `shape_of` gives that shape for a node and its operand, or None if sharing the read is not worth it. Two that each have a bulky
-    input of their own stay apart: one of those would wait, out of the cache, for the other to be made.
+    `shape_of` gives that shape for a node and its operand, or None if sharing the read is not worth it.
+    Two that each have a bulky input of their own stay apart: one of those would wait, out of the cache, for
+    the other to be made.
     """
     parts = _Parts(graph, fusible, arithmetic, is_input)
     nodes = [node for node in graph if node in fusible]

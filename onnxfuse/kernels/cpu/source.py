@@ -33,7 +33,8 @@ def cpu_loops(kernel: Kernel) -> Loops:
     """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
 
     The first serves any layout. The second relies on the expected one: it loads what is uniform once for each
-    row, and reduces rows in registers, or columns into one row. A pass that computes nothing is left to the runtime's own loops.
+    row, and reduces rows in registers, or columns into one row. A pass that computes nothing is left to
+    the runtime's own loops.
     """
     values = [value for nest in kernel.nests for value in nest.values]
     lines = [f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
