@@ -30,7 +30,7 @@
     /* The last square along each axis overlaps the one before it. */                                        \
     INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across, int64_t rows, int64_t n) { \
         /* Rows that share their place in the cache push each other out, so few are written at a time. */    \
-        const int64_t band = down * sizeof(T) % 1024 || side * sizeof(T) >= OF_LINE ? rows : side;           \
+        const int64_t band = down * sizeof(T) % 1024 ? rows : side;                                          \
         for (int64_t top = 0; top < rows; top += band)                                                       \
             for (int64_t k = 0; k < n; k += side)                                                            \
                 for (int64_t row = top, x = of_least(k, n - side); row < top + band; row += side) {          \

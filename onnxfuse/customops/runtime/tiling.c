@@ -11,7 +11,8 @@ enum {
     SHARED_TILE = 8192,
     LARGEST_TILE = 16384,
     COLUMN_GROUP = 32 * 1024,  // the passes over a group of columns share it in the second cache
-    LEAST_ROWS = 16,           // of a tile that is transposed, or whose columns are reduced
+    LEAST_ROWS = 16,           // of a tile whose columns are reduced
+    LEAST_TURNED = 128,        // of one that is transposed, so that its source is read in long runs
     MOST_FOLDED = 64,          // rows, whose columns a block adds up in their own type
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
     MAX_TASKS = 64,
@@ -115,8 +116,9 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
         }
         return;
     }
-    int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), LEAST_ROWS) : most;
     const int columns = loop->reduced && !is_reduced(loop, 0);
+    const int64_t least = columns ? LEAST_ROWS : LEAST_TURNED;
+    int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), least) : most;
     if (passes && columns)
         widest =
             of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
