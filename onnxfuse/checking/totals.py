@@ -141,6 +141,19 @@ def _reduce(
     return result if keepdims else _changed(result, lambda array: array.squeeze(chosen))
 
 
+def _place(largest: bool, x: Bounded, axis: int, keepdims: int, select_last_index: int = 0) -> Bounded:
+    """Any index may be right where another element is within the errors of the extreme."""
+    values = np.flip(x.value, axis) if select_last_index else x.value
+    found = (np.argmax if largest else np.argmin)(values, axis, keepdims=True)
+    found = x.value.shape[axis] - 1 - found if select_last_index else found
+    errors = np.broadcast_to(x.error, x.value.shape)
+    slack = errors + np.take_along_axis(errors, found, axis)
+    gaps = abs(np.float64(x.value) - np.take_along_axis(x.value, found, axis))
+    rivals = (slack > 0) & ~(gaps > slack) & (np.indices(errors.shape)[axis] != found)
+    result = Bounded(found, np.where(rivals.any(axis, keepdims=True), np.inf, 0), np.dtype(np.int64))
+    return result if keepdims else _changed(result, lambda array: array.squeeze(axis))
+
+
 def _from(x: Bounded, axis: int) -> Axes:
     return tuple(range(x.value.ndim))[axis:]
 
@@ -226,6 +239,8 @@ def _lp_pool(x: Bounded, p: int = 2) -> Bounded:
 
 OPS: dict[str, Callable[..., Any]] = {
     **{f"Reduce{name}": partial(_reduce, name) for name in _REDUCERS},
+    "ArgMax": partial(_place, True),
+    "ArgMin": partial(_place, False),
     "GlobalAveragePool": lambda x: _mean(x, _from(x, 2)),
     "GlobalMaxPool": lambda x: _extreme(x, _from(x, 2)),
     "GlobalLpPool": _lp_pool,

@@ -19,12 +19,14 @@ from onnxfuse.kernels.functions.casts import cast, decode, encode
 from onnxfuse.kernels.ir import Buffer, Value, computed, const, loads, make, substitute
 from onnxfuse.kernels.pieces import Piece
 from onnxfuse.kernels.placement import Placement
-from onnxfuse.kernels.sizes import ONE, ZERO, Shape, choose, count, dense, load, plus, strides_of
+from onnxfuse.kernels.sizes import ONE, ZERO, Shape, choose, count, dense, load, over, plus, strides_of
 from onnxfuse.kernels.tensors import Tensor
 
 # Each piece is a copy of all the code that follows it, and each view of a value a copy of all before it.
 MAX_PIECES = 9
 MAX_LOADS = 36
+# A copy for each run of fewer elements than this saves too little.
+MIN_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,32 @@ class _Builder:
     def _can_restride(self, access: Value, old: Shape, new: Shape) -> bool:
         if len(access.args) == 1 or strides_of(access, len(old)) == dense(old):
             return True
-        return access.attr is not None and bool(self._example[_restride(access, old, new, -1)])
+        if access.attr is None:
+            return False
+        return bool(self._example[_restride(access, old, new, -1)] or self._steady_axes(access, old, new))
+
+    def _steady_axes(self, access: Value, old: Shape, new: Shape) -> int:
+        """For a load that is the same all along a row: how many of the last new axes stay within one."""
+        if not old or access.args[-1] is not ZERO:
+            return 0
+        runs = {k: self._example.count(new[-k:]) for k in range(1, len(new))}
+        return max(
+            (k for k, run in runs.items() if run >= MIN_RUN and not self._example[old[-1]] % run), default=0
+        )
+
+    def _spread(self, access: Value, old: Shape, new: Shape) -> Value:
+        """A row's value, copied once for each run of those axes: a group's mean, for each of its channels.
+
+        If the real runs do not fit the rows, it is copied for each element.
+        """
+        outer = len(new) - self._steady_axes(access, old, new)
+        run = count(new[outer:])
+        fits = equal(over(old[-1], run) * run, old[-1])
+        shape = (*old[:-1], choose(fits, over(old[-1], run), old[-1]))
+        copy = self._new_buffer(access.attr.dtype, shape)
+        self.stages.append(Stage(shape, load(copy, ZERO, dense(shape)), access))
+        by_run = dense(new[:outer]) + (ZERO,) * (len(new) - outer)
+        return load(copy, ZERO, [choose(fits, a, b) for a, b in zip(by_run, dense(new), strict=True)])
 
     def _restride(self, access: Value, old: Shape, new: Shape) -> Value:
         """A load in a new shape.
@@ -181,8 +208,10 @@ class _Builder:
             return access
         if strides_of(access, len(old)) == dense(old):
             return load(access.attr, access.args[0], dense(new))
+        works = _restride(access, old, new, -1)
+        if (access, old, new) not in self._aliases and not self._example[works]:
+            self._aliases[access, old, new] = self._spread(access, old, new)
         if (access, old, new) not in self._aliases:
-            works = _restride(access, old, new, -1)
             copy = self._new_buffer(access.attr.dtype, old, (works, access.attr))
             self.stages.append(
                 Stage((choose(works, ZERO, old[0]), *old[1:]), load(copy, ZERO, dense(old)), access)

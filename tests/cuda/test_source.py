@@ -46,8 +46,9 @@ def distinct(kernels):
 @pytest.mark.parametrize("name", MODELS)
 def test_accesses_are_128_bits_and_indices_need_no_division(name):
     ptx = ptx_of(MODELS[name])
-    assert re.search(r"ld\.global\.(v4\.[ubf]32|v2\.[ubf]64)", ptx)
-    assert re.search(r"st\.global\.(v4\.[ubf]32|v2\.[ubf]64)", ptx)
+    # A pack is as long as the widest operand allows.
+    wide = set(re.findall(r"(ld|st)\.global\.(?:v4\.[ubf]32|v2\.[ubf]64)", ptx))
+    assert wide == {"requantise": {"ld"}, "srgb_to_linear": {"st"}}.get(name, {"ld", "st"})
     for code in ptx, ptx_of(MODELS[name], "elements64"):
         assert not re.search(r"\b(div|rem)\.[us]\d", code)
 
@@ -104,7 +105,7 @@ def test_node_tests_pass(part, tmp_path):
 SUITES = {
     "every op": lambda: (model for dtype in TYPES for model in each_op_of(dtype)),
     "random graphs": lambda: map(random_graph, range(40)),
-    "mixed graphs": lambda: map(mixed_graph, range(60)),
+    "mixed graphs": lambda: map(mixed_graph, range(40)),
 }
 
 

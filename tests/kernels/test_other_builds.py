@@ -2,18 +2,21 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 from onnx import TensorProto
 
 from onnxfuse.checking.check import check
-from onnxfuse.customops.toolchain import Toolchain, host, zig
+from onnxfuse.customops.toolchain import for_target, host
 from tests.support import layouts
 from tests.support.harness import cpu_harness, sanitised
 from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tests.support.running import library_of
+
+ARM_LIBC = Path("/usr/aarch64-linux-gnu")
 
 
 def needs(program):
@@ -54,6 +57,7 @@ def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):
 
 
 @needs("qemu-aarch64")
+@pytest.mark.skipif(not ARM_LIBC.is_dir(), reason="needs Debian's libc6-arm64-cross")
 def test_neon_build_is_right(tmp_path):
-    toolchain = Toolchain(zig("aarch64", "linux-musl"), "aarch64", "")
-    assert_right(suite(TYPES, range(20)), toolchain, tmp_path, 1, ["qemu-aarch64"])
+    launcher = ["qemu-aarch64", "-L", ARM_LIBC]
+    assert_right(suite(TYPES, range(20)), for_target("linux-aarch64"), tmp_path, 1, launcher)

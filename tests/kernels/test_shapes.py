@@ -108,3 +108,14 @@ def test_more_elements_than_an_int32_counts():
     assert y.size > 2**31
     assert_same_bits(y[::4096], ~(a[::4096] + b))
     assert_same_bits(y[:, -1], ~(a[:, 0] + b[-1]))
+
+
+@pytest.mark.parametrize("shape", [(1, 7_000_003), (1400, 5003), (110_000, 64)])
+def test_results_too_large_for_the_cache(shape):
+    kernel = kernel_of(
+        "(float[N,M] x, float[N,1] a) => (float[N,M] y, float[N,M] z) { y = Mul(x, a)  z = Neg(y) }"
+    )
+    library, x, a = library_of([kernel]), np.resize(normal(1009), shape), normal(shape[0], 1)
+    for isa in range(library.best_isa + 1):
+        y, z = library.run(kernel, [x, a], isa, grain=100_000)
+        assert np.array_equal(y, x * a) and np.array_equal(z, -y)

@@ -14,14 +14,16 @@ INTS = {"zero": np.array(0), "one": np.array(1), "first": np.array([0]), "rest":
 ROWS = "s = Shape(x)  n = Gather(s, zero)  u = Unsqueeze(n, first)  shape = Concat<axis = 0>(u, rest)"
 
 
-def nodes_left(model, *feeds):
-    fused = assert_runs_like_original(model, *feeds, fuse_all=False)
+def nodes_left(model, *feeds, **options):
+    fused = assert_runs_like_original(model, *feeds, fuse_all=False, **options)
     return ["group" if groups.is_group(node) else node.op_type for node in fused.graph.node]
 
 
 @pytest.mark.parametrize("workload", workloads(), ids=lambda workload: workload.name)
 def test_each_workload_is_one_node(workload):
-    assert nodes_left(workload.model, workload.feeds("small")) == ["group"]
+    feeds = workload.feeds("small")
+    tolerance = 1e-2 if any(array.dtype == np.float16 for array in feeds.values()) else 1e-5
+    assert nodes_left(workload.model, feeds, tolerance=tolerance) == ["group"]
 
 
 def test_each_group_gets_its_own_copy():

@@ -7,12 +7,13 @@ from onnxfuse.checking.expected import expected
 from tests.support.models import kernel_of, normal, parse
 
 AXES = {"first": np.array([0]), "second": np.array([1]), "last": np.array([-1]), "outer": np.array([0, 2])}
+AXES["two_groups"] = np.array([0, 2, -1])
 CENTRED = "m = ReduceMean(x, {0})  d = Sub(x, m)  e = Exp(d)  s = ReduceMax(e, {0})  y = Div(e, s)"
 # The nodes, and the shapes of x. The first is the one that the kernel is planned for.
 CASES = {
     "rows": (
         CENTRED.format("last"),
-        [(70, 128), (3, 9001), (1, 300_001), (900, 3), (300, 13), (5, 1), (40, 1500)],
+        [(70, 128), (3, 9001), (1, 300_001), (900, 3), (300, 13), (5, 1), (40, 1500), (2, 20_000)],
     ),
     "columns": (
         CENTRED.format("first"),
@@ -32,6 +33,18 @@ CASES = {
         [(5, 30, 70), (40, 40, 3), (2, 3, 900)],
     ),
     "across a norm": ("t = Transpose(x)  s = Softmax(t)  y = Transpose(s)", [(190, 80), (30, 700), (3, 2)]),
+    "interleaved": (
+        "a, b, c = Split<axis = 2, num_outputs = 3>(x)  s = Add(a, b)  d = Sub(s, c)  y = Concat<axis = 2>(s, d, c)",
+        [(40, 70, 3), (1, 9001, 3), (3, 5, 3), (30, 20, 6)],
+    ),
+    "best": (
+        "a = ArgMax<axis = 1>(x)  b = ArgMin<axis = 1, select_last_index = 1>(x)  c = Sub(a, b)  y = Cast<to = 1>(c)",
+        [(70, 128), (2, 90_001), (900, 3), (5, 1)],
+    ),
+    "groups": (
+        "g = Reshape(x, two_groups)  m = ReduceMean(g, last)  d = Sub(g, m)  s = Shape(x)  b = Reshape(d, s)  y = Mul(b, x)",
+        [(3, 6, 50), (1, 2, 9000), (2, 3, 50), (4, 10, 1)],
+    ),
     "doubled": ("n = Neg(x)  y = Concat<axis = 1>(n, x, n)", [(50, 64), (2000, 2), (3, 4001)]),
 }
 

@@ -56,6 +56,9 @@ class Mixer(Builder):
         axes = sorted({self.axis(x) for _ in range(self.random.choice([1, 1, 1, 2, 4]))})
         keep = self.random.random() < 0.7
         shape = [1 if k in axes else size for k, size in enumerate(x.shape) if keep or k not in axes]
+        if name in ("Max", "Min") and len(axes) == 1 and x.dtype != TensorProto.BOOL and self.chance():
+            place = {"axis": self.spelt(x, axes[0]), "select_last_index": self.chance()}
+            return self.node(f"Arg{name}", [x], TensorProto.INT64, shape, keepdims=keep, **place)
         y = self.node(
             f"Reduce{name}", [x, self.ints([self.spelt(x, k) for k in axes])], x.dtype, shape, keepdims=keep
         )

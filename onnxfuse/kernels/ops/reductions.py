@@ -11,14 +11,14 @@ from onnx_ir import DataType
 from onnxfuse.errors import Unsupported
 from onnxfuse.kernels.dtypes import BOOL, F64, I64, U64, in_registers
 from onnxfuse.kernels.folds import Fold
-from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, convert, select, sqrt
+from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, convert, equal, is_nan, select, sqrt
 from onnxfuse.kernels.functions.casts import cast
 from onnxfuse.kernels.functions.division import divide
 from onnxfuse.kernels.functions.exponential import exp, log
 from onnxfuse.kernels.functions.power import power
 from onnxfuse.kernels.ir import Value, const
 from onnxfuse.kernels.ops.table import Role, tensor_op
-from onnxfuse.kernels.sizes import ONE, count, most
+from onnxfuse.kernels.sizes import HUGE, ONE, count, most
 from onnxfuse.kernels.tensors import Tensor, each
 
 Axes = Sequence[int]
@@ -106,6 +106,26 @@ def _reduce(
 
 for _name, _reducer in _REDUCERS.items():
     tensor_op(f"Reduce{_name}", Role.TENSOR, Role.FIXED)(partial(_reduce, _reducer))
+
+
+def _place_of_extreme(
+    largest: bool, x: Tensor, axis: int, keepdims: int, select_last_index: int = 0
+) -> Tensor:
+    """As in NumPy, a NaN is the extreme of any row that has one."""
+    axes = x.axes([axis])
+    x.graph.require(x.shape[axes[0]] > 0, "it has no elements to choose from")
+
+    def rank(x: Value, extreme: Value, place: Value) -> Value:
+        is_it = equal(x, extreme) | is_nan(x) if x.dtype.is_floating_point() else equal(x, extreme)
+        return select(is_it, place if select_last_index else -place, -HUGE)
+
+    ranks = each(rank, widened(x), _extreme(x, axes, largest), x.graph.along(x.shape, axes[0]), dtype=I64)
+    result = each(absolute, ranks.reduced(Fold.MAX, axes))
+    return result if keepdims else result.squeezed(axes)
+
+
+tensor_op("ArgMax")(partial(_place_of_extreme, True))
+tensor_op("ArgMin")(partial(_place_of_extreme, False))
 
 
 @tensor_op("GlobalAveragePool")
