@@ -90,7 +90,7 @@ class Toolchain:
             return Path(work, "product").read_bytes()
 
 
-def zig(machine: str, system: str) -> tuple[str, ...]:
+def _zig(machine: str, system: str) -> tuple[str, ...]:
     program = importlib.metadata.distribution("ziglang").locate_file("ziglang/zig")
     return str(program), "cc", "-target", f"{machine}-{system}", "-g0"
 
@@ -128,7 +128,7 @@ def _here() -> tuple[str, str]:
 
 def _with_zig(machine: str, suffix: str) -> Toolchain:
     system, link_flags = _SYSTEMS[suffix]
-    return Toolchain(zig(machine, system), machine, suffix, link_flags=link_flags)
+    return Toolchain(_zig(machine, system), machine, suffix, link_flags=link_flags)
 
 
 @cache

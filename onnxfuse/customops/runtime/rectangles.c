@@ -68,6 +68,11 @@
         if (target.across == 1 && target.down == n && !across && n < 32)                                     \
             for (; rows * n >= n + 8; rows--, to += n, from += source.down)                                  \
                 for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};          \
+        /* A row of a few vectors is not worth a call. The last overlaps the one before it. */               \
+        if (target.across == 1 && across == 1 && n >= 8 && n <= 48)                                          \
+            for (; rows; rows--, to += target.down, from += source.down)                                     \
+                for (int64_t k = 0, x = 0; k < n; x = of_least(k += 8, n - 8))                               \
+                    *(T##_8 *)(to + x) = *(const T##_8 *)(from + x);                                         \
         for (; rows; rows--, to += target.down, from += source.down) {                                       \
             if (target.across != 1 || n < 8)                                                                 \
                 _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \
