@@ -25,8 +25,8 @@ Sizes = list[int | str | None]
 Known = tuple[int, Sizes | None]
 
 # What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by
-# chance.
-LARGE = range(136, 392, 16)
+# chance, and survive the five halvings of an image pyramid.
+LARGE = range(160, 1184, 64)
 
 
 def infer(model: ir.Model, samples: Mapping[str, Sequence[int]]) -> Facts:
