@@ -31,7 +31,7 @@ from onnxfuse.sessions import PathLike, library_of
 
 DEVICES = ("auto", "cpu", "cuda")
 
-Shapes = Mapping[str, Sequence[int]]
+type Shapes = Mapping[str, Sequence[int]]
 
 
 def _quiet(stage: str, done: int, total: int) -> None:

@@ -35,7 +35,7 @@ from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, we
 from onnxfuse.rewriters.fuse import Choices, fuse
 
 # Told the stage, and how many of how many of its pieces are done.
-Progress = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 
 UNDONE = "its group measured slower than its nodes, and was undone"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 
@@ -13,15 +13,13 @@ from onnxfuse.format.groups import DOMAIN_PREFIX, MIN_IR_VERSION
 from onnxfuse.format.opsets import adapted
 from onnxfuse.format.protos import scopes
 
-Function = TypeVar("Function")
-
 # onnxruntime would run its own op of the same name, and not the function.
 _RESERVED = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 _definitions: dict[tuple[str, str], bytes] = {}
 
 
-def register_op(function: Function) -> Function:
+def register_op[Function](function: Function) -> Function:
     """Define an op of your own domain, for the rest of this process, and return `function`.
 
     In a model that calls the op and does not define it, `optimize` and `launch` fuse the function's nodes.

@@ -16,7 +16,7 @@ from onnxfuse.files import library_path
 from onnxfuse.format.groups import stored
 from onnxfuse.modelfile.read import parse
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 # onnxruntime refuses a domain that is registered twice on the same options.

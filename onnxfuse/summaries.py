@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxfuse.terminal import table
 
-Data = Mapping[str, Any]
+type Data = Mapping[str, Any]
 
 _ROWS = 12
 _OPS = 8

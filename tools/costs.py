@@ -50,7 +50,11 @@ CASES = {
     "instance norm": ("float[1,A,B] x, float[A] g", "y = InstanceNormalization(x, g, g)", "32x40960 512x100"),
     "row sums": (MATRIX, "y = ReduceSum(x, last)", MATRICES),
     "column sums": (MATRIX, "y = ReduceSum(x, zero)", MATRICES),
-    "best": (f"{MATRIX}, float[B] w", "a = Add(x, w)  i = ArgMax<axis = 1>(a)  y = Cast<to = 1>(i)", MATRICES),
+    "best": (
+        f"{MATRIX}, float[B] w",
+        "a = Add(x, w)  i = ArgMax<axis = 1>(a)  y = Cast<to = 1>(i)",
+        MATRICES,
+    ),
     "pool": (IMAGE, "y = GlobalAveragePool(x)", "2048x7 64x112"),
     "transpose": (MATRIX, "y = Transpose(x)", f"{MATRICES} 3x100000"),
     "heads": (

@@ -19,7 +19,7 @@ from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format import groups
 from onnxfuse.timing import Duel, duel
 
-Shapes = Mapping[str, Sequence[int]]
+type Shapes = Mapping[str, Sequence[int]]
 
 SECONDS, PAIRS = 2.0, 11
 # A free first axis is taken for a batch of one. The other free axes get the first of these that runs.

@@ -16,7 +16,7 @@ from onnxfuse.format.body import Array
 from onnxfuse.kernels.schedule import Kernel
 
 # One way of running the kernel.
-Runner = Callable[[Sequence[Array]], list[Array]]
+type Runner = Callable[[Sequence[Array]], list[Array]]
 
 
 class WrongResult(OnnxfuseError):

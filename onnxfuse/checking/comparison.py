@@ -28,7 +28,7 @@ from onnxfuse.format.body import Array, Body
 from onnxfuse.format.protos import scopes
 from onnxfuse.sessions import CPU, runtime
 
-Feeds = dict[str, Array]
+type Feeds = dict[str, Array]
 
 # For made-up inputs: the first size of each, and all its other free sizes. The first two that run are used.
 SIZES = ((1, 3), (2, 5), (1, 7), (1, 32), (1, 64), (1, 224), (1, 512), (1, 1))

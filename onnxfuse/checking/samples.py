@@ -12,7 +12,7 @@ from onnxfuse.kernels.example import Example, fixed_sizes, variables
 from onnxfuse.kernels.ir import Value
 from onnxfuse.kernels.schedule import Kernel
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 # Sizes from the innermost axis outwards; further axes get 1. They are: rows with a head, whole vectors and a
 # tail; rows that are joined into tiles; long columns; one element; none.

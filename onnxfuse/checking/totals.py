@@ -16,7 +16,7 @@ import numpy as np
 from onnxfuse.checking.bounds import Bounded, elementwise, loosened, ulp
 from onnxfuse.format.body import Array, Step
 
-Axes = tuple[int, ...]
+type Axes = tuple[int, ...]
 
 
 def _node(op: str, *operands: Bounded, **attributes: int) -> Bounded:

@@ -24,7 +24,7 @@ from onnxfuse.kernels.statements import c_string, function, indented, quoted
 _SHORT_LOOPS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-unroll-loops")
 
 # Told how many of how many pieces of work are done.
-Progress = Callable[[int, int], None]
+type Progress = Callable[[int, int], None]
 
 
 def build(
@@ -63,7 +63,7 @@ def failures(
     return found
 
 
-Job = Callable[[], bytes]
+type Job = Callable[[], bytes]
 
 
 def run_jobs(jobs: Sequence[Job], progress: Progress | None = None) -> list[bytes]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from onnxfuse.errors import Unsupported
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 PREFIX = "FusionGroup_"
 
@@ -92,7 +92,7 @@ class Constant:
         return str(self.numpy().tolist() if self.shape else self.numpy()[()])
 
 
-Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | Constant
+type Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | Constant
 
 
 @dataclass(frozen=True)

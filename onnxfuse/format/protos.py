@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx
 
-Scope = onnx.GraphProto | onnx.FunctionProto
+type Scope = onnx.GraphProto | onnx.FunctionProto
 
 
 def scopes(model: onnx.ModelProto) -> Iterator[Scope]:

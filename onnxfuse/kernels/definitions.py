@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from onnxfuse.kernels.dtypes import F32
 from onnxfuse.kernels.ir import Value
-
-Formula = TypeVar("Formula", bound=Callable[..., Value])
 
 # Tests go through this list, to compare every alternative with its reference.
 DEFINITIONS: list[Definition] = []
@@ -25,7 +22,7 @@ class Definition:
         usable = (formula for guard, formula in self.alternatives if guard(*args))
         return next(usable, self.reference)(*args)
 
-    def when(self, guard: Callable[..., bool]) -> Callable[[Formula], Formula]:
+    def when[Formula: Callable[..., Value]](self, guard: Callable[..., bool]) -> Callable[[Formula], Formula]:
         def register(formula: Formula) -> Formula:
             self.alternatives.append((guard, formula))
             return formula

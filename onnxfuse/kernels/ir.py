@@ -109,7 +109,7 @@ class Value:
         return apply("less_equal", other, self, dtype=BOOL)
 
 
-Operand = Value | float
+type Operand = Value | float
 
 
 @dataclass(frozen=True)

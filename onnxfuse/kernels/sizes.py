@@ -13,7 +13,7 @@ from onnxfuse.kernels.dtypes import BOOL, I64, in_memory
 from onnxfuse.kernels.functions import basic
 from onnxfuse.kernels.ir import Buffer, Value, const, make, walk
 
-Shape = tuple[Value, ...]
+type Shape = tuple[Value, ...]
 
 ZERO, ONE = const(0, I64), const(1, I64)
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)

@@ -18,7 +18,7 @@ from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.weights import Weights
 
 # A path, an onnx.ModelProto, an onnx_ir.Model, or an onnx-graphsurgeon Graph.
-ModelLike = str | os.PathLike[str] | onnx.ModelProto | ir.Model | Any
+type ModelLike = str | os.PathLike[str] | onnx.ModelProto | ir.Model | Any
 
 _IMPOSTORS = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",

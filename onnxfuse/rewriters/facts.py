@@ -51,4 +51,4 @@ class Fact:
         return self.elements * self.dtype.itemsize
 
 
-Facts = dict[ir.Value, Fact]
+type Facts = dict[ir.Value, Fact]

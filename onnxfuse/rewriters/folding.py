@@ -32,7 +32,7 @@ _EXACT_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 # Stands for a size that is not fixed.
 _OPEN = -1
 
-Sizes = Callable[[ir.Value], Sequence[object] | None]
+type Sizes = Callable[[ir.Value], Sequence[object] | None]
 
 
 def folded(

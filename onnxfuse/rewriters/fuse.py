@@ -39,7 +39,7 @@ class Choices:
 
 
 # Given the bodies of the groups, it returns those that cannot be built, each with the reason.
-Vetter = Callable[[Sequence[Body]], Mapping[Body, str]]
+type Vetter = Callable[[Sequence[Body]], Mapping[Body, str]]
 
 
 def fuse(

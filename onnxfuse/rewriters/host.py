@@ -36,7 +36,7 @@ _BLOCKED_UNARY |= {"BatchNormalization", "Resize", "Upsample"}
 # From the end of such attention back to the sum before its norm, when that is written out.
 ATTENTION_DEPTH = 21
 
-Chain = Sequence[tuple[str, ...]]
+type Chain = Sequence[tuple[str, ...]]
 
 
 def left_to_host(graph: ir.Graph, facts: Facts, folded: set[ir.Value], device: Device) -> dict[ir.Node, str]:

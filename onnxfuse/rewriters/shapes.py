@@ -21,8 +21,8 @@ from onnxfuse.rewriters.folding import folded
 from onnxfuse.rewriters.graphs import attribute, constant, is_op, operands, small_constant, subgraphs
 
 # An element type, 0 if unknown, and sizes, None if the rank is unknown.
-Sizes = list[int | str | None]
-Known = tuple[int, Sizes | None]
+type Sizes = list[int | str | None]
+type Known = tuple[int, Sizes | None]
 
 # What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by
 # chance, and survive the five halvings of an image pyramid.

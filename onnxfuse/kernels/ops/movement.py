@@ -39,7 +39,7 @@ from onnxfuse.kernels.tensors import Graph, Tensor, joined
 T, HOST, FIXED = Role.TENSOR, Role.HOST, Role.FIXED
 
 # What was an attribute in an op's first versions is an input in the later ones.
-Numbers = Tensor | Sequence[int]
+type Numbers = Tensor | Sequence[int]
 
 
 def items(numbers: Numbers) -> list[Value]:

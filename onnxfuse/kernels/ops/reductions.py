@@ -21,9 +21,9 @@ from onnxfuse.kernels.ops.table import Role, tensor_op
 from onnxfuse.kernels.sizes import HUGE, ONE, count, most
 from onnxfuse.kernels.tensors import Tensor, each
 
-Axes = Sequence[int]
+type Axes = Sequence[int]
 # Keeps the reduced axes, with size 1.
-Reducer = Callable[[Tensor, Axes], Tensor]
+type Reducer = Callable[[Tensor, Axes], Tensor]
 
 
 def as_type(x: Tensor, dtype: DataType) -> Tensor:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from onnx_ir import DataType
 
@@ -17,8 +17,6 @@ from onnxfuse.kernels.ir import Value
 MICROSOFT = "com.microsoft"
 # A later version of an op may mean something else, so the table does not guess at it.
 NEWEST = {"": 29, MICROSOFT: 1}
-
-Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 
 class Role(enum.Enum):
@@ -56,7 +54,7 @@ class Op:
 TABLE: dict[tuple[str, str], dict[int, Op]] = defaultdict(dict)
 
 
-def op(
+def op[Formula: Callable[..., Any]](
     name: str, *roles: Role, since: int = 1, domain: str = "", usual: Role = Role.BROADCAST
 ) -> Callable[[Formula], Formula]:
     """Define an op, from version `since` until its next definition.
