@@ -1,6 +1,7 @@
 """Makes the benchmark models that no hub has as ONNX: python -m tools.export RECIPE SOURCE OUT
 
 It needs torch, transformers and onnxscript; `scikit_learn` needs skl2onnx, and `tensorflow` tf2onnx.
+skl2onnx 1.20 needs scikit-learn 1.9 or earlier.
 """
 
 import sys

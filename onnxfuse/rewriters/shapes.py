@@ -27,6 +27,8 @@ type Known = tuple[int, Sizes | None]
 # What a size is taken to be when nothing says. They differ, so that sizes are not expected to be equal by
 # chance, and survive the five halvings of an image pyramid.
 LARGE = range(160, 1184, 64)
+# The operands of these line up, axis by axis.
+MEETING = ("Add", "Sub", "Mul", "Div", "Pow", "Where", "Sum", "Max", "Min", "Concat")
 
 
 def infer(model: ir.Model, samples: Mapping[str, Sequence[int]]) -> Facts:
@@ -46,6 +48,11 @@ def infer(model: ir.Model, samples: Mapping[str, Sequence[int]]) -> Facts:
             value.type, value.shape, value.const_value = kind, shape, tensor
             value.metadata_props.clear()
             value.metadata_props.update(metadata)
+
+
+def _scaled(library: ShapeInferenceContext, node: ir.Node) -> None:
+    """Neither source knows Scaler and Normalizer, which start most of scikit-learn's pipelines."""
+    library.set_shape_and_dtype(node.outputs[0], operands(node)[0].shape, ir.DataType.FLOAT)
 
 
 def _declared(value: ir.Value) -> Known:
@@ -145,6 +152,22 @@ class _Inference:
             else:
                 self._node(node)
                 self._fold(node)
+                self._meet(node)
+
+    def _meet(self, node: ir.Node) -> None:
+        """Gives unknown sizes that meet one figure, so that a group and its nodes are costed alike."""
+        if not is_op(node, *MEETING):
+            return
+        shapes = [list(value.shape or ()) for value in operands(node)]
+        for axis in range(-max(map(len, shapes), default=0), 0):
+            if node.op_type == "Concat" and attribute(node, "axis", 0) in (axis, axis + len(shapes[0])):
+                continue
+            sizes = [shape[axis] for shape in shapes if -axis <= len(shape) and shape[axis] != 1]
+            names = [str(size) for size in sizes]
+            free = [name for name in names if name.isidentifier() and name not in self._typical]
+            if free and len(set(names)) > 1:
+                leader = next((size for size in sizes if str(size) not in free), sizes[0])
+                self._typical.update(dict.fromkeys(free, self._figure(leader)))
 
     def _fold(self, node: ir.Node) -> None:
         opset = self._model.opset_imports.get("", 1)
@@ -160,7 +183,8 @@ class _Inference:
         proof = self._prove(node, schema) if schema else {}
         # Without axes, Squeeze's rank depends on sizes, and the library takes symbols not to be 1.
         guesses = is_op(node, "Squeeze") and len(operands(node)) == 1 and "axes" not in node.attributes
-        rule = registry.get(node.domain, node.op_type, version=opset)
+        scales = node.domain == "ai.onnx.ml" and node.op_type in ("Scaler", "Normalizer")
+        rule = _scaled if scales else registry.get(node.domain, node.op_type, version=opset)
         if rule and proof is not None and not guesses and not any(subgraphs(node)):
             with suppress(Exception):  # what it cannot work out is simply unknown
                 rule(self._library, node)

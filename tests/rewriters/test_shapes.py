@@ -2,6 +2,8 @@ import numpy as np
 import onnx
 
 from onnxfuse.format import groups
+from onnxfuse.modelfile.read import read
+from onnxfuse.rewriters.shapes import infer
 from tests.support.models import grouped_ops, normal, parse, reasons, rewritten
 from tests.support.running import assert_runs_like_original
 
@@ -78,3 +80,23 @@ def test_scan_body_is_fused():
         last, ys = Scan(start, xs) <num_scan_inputs = 1, body = b (float[4] h, float[4] x) => (float[4] g, float[4] y) {
             s = Add(h, x)  g = Tanh(s)  y = Neg(g) }> }""")
     assert_runs_like_original(model, {"start": normal(4), "xs": normal(6, 4)}, fuse_all=False)
+
+
+def typical_sizes(model, name, **samples):
+    facts = infer(read(model).model, samples)
+    return next(fact.typical for value, fact in facts.items() if value.name == name)
+
+
+def test_unknown_sizes_that_meet_are_expected_to_be_equal():
+    model = parse("""(float[?,4] a, float[?,?] b, float[?,?] c) => (float[?,?] y) {
+        s = Add(b, a)  y = Concat<axis = 1>(c, s) }""")
+    rows, columns = typical_sizes(model, "c", a=(7, 4))
+    assert typical_sizes(model, "b", a=(7, 4)) == (7, 4) and rows == 7 and columns != 4
+
+
+def test_sizes_pass_through_a_scaler():
+    model = parse(
+        "(float[N,2] x) => (float[N,2] y) { s = ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>(x)  y = Exp(s) }"
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert typical_sizes(model, "s", x=(9, 2)) == (9, 2)
