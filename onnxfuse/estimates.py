@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
-    """For the body's typical sizes: the loop nests that run, their passes, and the bytes that they move."""
+    """For the body's typical sizes: the loop nests that run, their passes, and the bytes that they move.
+
+    `scattered` counts the elements that are fetched one by one.
+    """
 
     nests: int
     passes: int
     bytes: float
+    scattered: int

@@ -19,8 +19,8 @@ from onnxfuse.kernels.schedule import schedule
 
 __all__ = ["estimate", "is_arithmetic_on_sizes", "is_vectorised", "knows", "reads_on_host"]
 
-# In rows shorter than this, a Gather fetches element by element, and each costs as much as this many bytes.
-SHORT_ROW, SCATTERED = 32, 64
+# In rows shorter than this, a Gather fetches element by element.
+SHORT_ROW = 32
 
 
 def reads_on_host(domain: str, op_type: str, version: int, position: int) -> bool:
@@ -42,13 +42,14 @@ def estimate(body: Body, device: Device) -> Estimate:
     if device is not Device.CPU:
         schedule(body)  # a library for a GPU serves the CPU too
     nests = [nest for nest in kernel.nests if 0 not in nest.sizes]
-    moved = 0
+    moved = scattered = 0
     for nest in nests:
         for x in nest.operands:
             if x.attr and x.attr not in kernel.private and x not in nest.links:
                 walked = zip(nest.sizes, nest.strides[x], strict=True)
                 moved += width(x.dtype) * math.prod(size for size, stride in walked if stride)
-        is_short = any(nest.sizes[axis] < SHORT_ROW for axis in nest.long_axes[-1:])
-        fetched = [SCATTERED if is_short else width(x.dtype) for x in nest.values if x.op == "fetch"]
+        fetched = [width(x.dtype) for x in nest.values if x.op == "fetch"]
         moved += sum(fetched) * math.prod(nest.sizes)
-    return Estimate(len(nests), sum(len(nest.passes) for nest in nests), abs(moved))
+        if any(nest.sizes[axis] < SHORT_ROW for axis in nest.long_axes[-1:]):
+            scattered += len(fetched) * math.prod(nest.sizes)
+    return Estimate(len(nests), sum(len(nest.passes) for nest in nests), abs(moved), abs(scattered))

@@ -21,6 +21,8 @@ PASS = 150
 ROW = 4
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
+# What fetching an element on its own adds.
+SCATTERED = 1.2
 # A tensor of more bytes than this does not stay in a core's own cache for long.
 BULKY = 2**18
 # A group must seem this many times faster: less is within the error of these figures.
@@ -61,7 +63,7 @@ def saves_time(
     # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
     casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
-    own = CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes
+    own = CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes + SCATTERED * estimate.scattered
     return host > WORTHWHILE * own + casts
 
 
