@@ -19,6 +19,8 @@ enum {
     TILES_EACH = 8,  // with fewer in a task, one more would unbalance the threads
     FEW_GROUPS = 4,
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
+    PAGE = 4096,
+    IN_FLIGHT = 256,  // the bytes that a loop has yet to store when it loads the next
 };
 
 static int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> axis & 1; }
@@ -178,18 +180,29 @@ static void pair_up(of_route *route, of_port *port, const of_loop *loop) {
     for (int back = 0; back < count; back++) port[-back].woven = back + 1 == count ? count : 0;
 }
 
+static int is_bulk(const of_loop *loop, int k) {
+    return loop->strides[k][0] && (loop->strides[k][1] || loop->sizes[1] == 1) && !is_local(loop, k);
+}
+
+// A CPU compares only places within a page, so a load waits for a streamed store that seems to overlap it.
+static int seems_to_overtake(int64_t store, int64_t load) {
+    const uint64_t lead = (uint64_t)(store - load) % PAGE;
+    return lead && lead < IN_FLIGHT;
+}
+
 // Whether the results are better written straight to memory. What a pass has just read is in the cache anyway.
 static int streams(const of_route *route, const of_loop *loop) {
     int64_t bytes = 0;
     for (int k = 0; k < loop->operands; k++)
-        if (loop->strides[k][0] && (loop->strides[k][1] || loop->sizes[1] == 1) && !is_local(loop, k))
-            bytes += loop->nest->roles[k].width;
+        if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width;
     // The lines at the ends of a row that is not a whole number of them must be fetched, and are waited for.
     const int is_ragged = loop->sizes[0] % (OF_LINE / 4) && loop->sizes[0] < LARGEST_TILE / 4;
     if (bytes * loop->rows * loop->length < UNCACHED_BYTES || route->once || is_ragged) return 0;
     for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++)
-        for (int k = 0; k < loop->nest->loads; k++)
-            if (port->staged || loop->start[k] == loop->start[port->operand]) return 0;
+        for (int k = 0; k < loop->nest->loads; k++) {
+            const int64_t to = loop->start[port->operand], from = loop->start[k];
+            if (port->staged || to == from || (is_bulk(loop, k) && seems_to_overtake(to, from))) return 0;
+        }
     return 1;
 }
 

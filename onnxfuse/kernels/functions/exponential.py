@@ -9,6 +9,7 @@ from onnxfuse.kernels.dtypes import F32, I32
 from onnxfuse.kernels.functions import coefficients
 from onnxfuse.kernels.functions.basic import (
     absolute,
+    at_least,
     at_most,
     bitcast,
     bits,
@@ -33,17 +34,22 @@ LN2 = math.log(2)
 LN2_HIGH = 0.693359375  # nine bits, so that its product with an exponent is exact without FMA
 # Adding this to a small float32 rounds it to a whole number, which is then in the sum's low bits.
 ROUNDER = 1.5 * 2**23
+# A power of two is held this many doublings higher, so that it is a normal number where exp is not.
+RAISE = 64
+# That power has no bits left here, so exp is 0 with no underflow, which some CPUs are slow at.
+VANISHING = -(127 + RAISE) * LN2
 # float32's erf is 1 from here on.
 ERF_LIMIT = 4.0
 
 
-def _nearest(x: Value, factor: Operand) -> tuple[Value, Value]:
-    """(n, 2**n) for the whole n that is nearest to x * factor.
+def _nearest(x: Value, factor: Operand, doublings: int = 0) -> tuple[Value, Value]:
+    """(n, 2**(n + doublings)) for the whole n that is nearest to x * factor.
 
     The power holds only while it is a normal number.
     """
-    biased = mad(x, factor, ROUNDER + 127)
-    return biased - (ROUNDER + 127), bitcast(bits(biased) << 23, F32)
+    bias = ROUNDER + 127 + doublings
+    biased = mad(x, factor, bias)
+    return biased - bias, bitcast(bits(biased) << 23, F32)
 
 
 def _rest(x: Value, n: Value) -> Value:
@@ -57,10 +63,18 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     return n, _rest(x, n)
 
 
-def scaled_exp(x: Value, doublings: int = 0) -> Value:
+def _scaled_exp(x: Value, doublings: int = 0) -> Value:
     """exp(x) * 2**doublings, for |x| < 150."""
     n, r = _reduce(x)
     return ldexp(polynomial(r, (1, 1, *coefficients.EXP)), n + doublings if doublings else n)
+
+
+def low_exp(x: Value, doublings: int = 0) -> Value:
+    """The same for x below 44, where one power of two spans the range."""
+    x = at_least(x, VANISHING)
+    n, scale = _nearest(x, 1 / LN2, RAISE)
+    lowered = [term * 2.0 ** (doublings - RAISE) for term in (1, 1, *coefficients.EXP)]
+    return polynomial(_rest(x, n), lowered) * scale
 
 
 def _small_expm1(r: Value) -> Value:
@@ -81,7 +95,7 @@ def small_exp2m1(f: Value) -> Value:
 @exp.when(single)
 @Routine
 def _exp(x: Value) -> Value:
-    return scaled_exp(clamp(x, -105, 89))
+    return _scaled_exp(clamp(x, -105, 89))
 
 
 def exp_of_negative(x: Value) -> Value:
@@ -91,9 +105,7 @@ def exp_of_negative(x: Value) -> Value:
 
 @Routine
 def _exp_of_negative(x: Value) -> Value:
-    """A masked score gives 0 with no underflow, which some CPUs are slow at."""
-    vanishes = x < -104
-    return select(vanishes, 0, scaled_exp(select(vanishes, 0, x)))
+    return low_exp(x)
 
 
 @expm1.when(single)
@@ -169,14 +181,14 @@ def _tanh(x: Value) -> Value:
 @cosh.when(single)
 @Routine
 def _cosh(x: Value) -> Value:
-    half = scaled_exp(at_most(absolute(x), 90), -1)
+    half = _scaled_exp(at_most(absolute(x), 90), -1)
     return half + 0.25 / half
 
 
 @sinh.when(single)
 @Routine
 def _sinh(x: Value) -> Value:
-    half = scaled_exp(at_most(absolute(x), 90), -1)
+    half = _scaled_exp(at_most(absolute(x), 90), -1)
     square = x * x
     near_zero = mad(x * square, polynomial(square, coefficients.SINH), x)
     return copysign(select(absolute(x) < 1, near_zero, half - 0.25 / half), x)

@@ -6,17 +6,16 @@ import math
 
 from onnxfuse.kernels.definitions import Definition, single
 from onnxfuse.kernels.functions import coefficients
-from onnxfuse.kernels.functions.basic import absolute, at_least, clamp, mad, polynomial, ratio, select
-from onnxfuse.kernels.functions.exponential import erfc, erfc_tail, exp, log1p, scaled_exp, tanh
+from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, mad, polynomial, ratio, select
+from onnxfuse.kernels.functions.exponential import erfc, erfc_tail, exp, log1p, low_exp, tanh
 from onnxfuse.kernels.ir import Routine, Value
 
 # exp(x) is a float32 denormal long before x exp(x) is. Held this many doublings higher, it keeps its bits.
 HEADROOM = 16
-VANISHING = -130  # exp is 0 here, even with that headroom
 
 
 def _decay(x: Value, doublings: int = 0) -> Value:
-    return scaled_exp(at_least(-absolute(x), VANISHING), doublings)
+    return low_exp(-absolute(x), doublings)
 
 
 @Definition
@@ -58,7 +57,7 @@ def _softplus(x: Value) -> Value:
 
 def _raised_mish_gate(x: Value, doublings: int) -> Value:
     """tanh(softplus(x)) * 2**doublings with one exp: n / (n + 2), where n = e (e + 2) and e = exp(x)."""
-    raised = scaled_exp(clamp(x, VANISHING, 20), doublings)
+    raised = low_exp(at_most(x, 20), doublings)
     e = raised * 2**-doublings if doublings else raised
     n = mad(raised, e, raised + raised)
     return ratio(n, mad(n, 2**-doublings, 2) if doublings else n + 2)
