@@ -6,7 +6,10 @@
 #include "kernel.h"
 
 // A value of two registers interleaves two chains of dependent operations. GCC would keep it in memory.
-#ifdef __clang__
+// Long chains need four where registers are narrow.
+#if defined __clang__ && defined OF_LONG_CHAINS && OF_REGISTER == 32
+#define OF_LANES (4 * OF_REGISTER / OF_WIDEST)
+#elif defined __clang__
 #define OF_LANES (2 * OF_REGISTER / OF_WIDEST)
 #else
 #define OF_LANES (OF_REGISTER / OF_WIDEST)

@@ -8,11 +8,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from onnxfuse.kernels.dtypes import I64, SHORT_NAMES, width
-from onnxfuse.kernels.ir import Value, make
+from onnxfuse.kernels.ir import Value, make, with_routines, work
 from onnxfuse.kernels.nests import Nest, Pass
 from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import Statements, formula, function, indented, routines
 
+# The least work in a function, and the least elements in a row, that gain from more registers to a value.
+LONG_CHAIN, LONG_ROW = 15, 128
 _PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams"
 
 
@@ -37,8 +39,8 @@ def cpu_loops(kernel: Kernel) -> Loops:
     the runtime's own loops.
     """
     values = [value for nest in kernel.nests for value in nest.values]
-    lines = [f"#define OF_WIDEST {_widest(values)}", '#include "vector.h"', ""]
-    lines += routines(values)
+    lines = [f"#define OF_WIDEST {_widest(values)}", *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel)]
+    lines += ['#include "vector.h"', "", *routines(values)]
     names: dict[tuple[str, ...], str] = {}
     table = []
     for number, nest in enumerate(kernel.nests):
@@ -65,6 +67,25 @@ def _widest(values: Sequence[Value]) -> int:
     """
     has_floats = any(value.dtype.is_floating_point() for value in values)
     return max((width(v.dtype) for v in values if not (has_floats and v.dtype == I64)), default=8)
+
+
+def _has_long_chains(kernel: Kernel) -> bool:
+    """Whether it mostly waits for the steps of polynomials, in rows that fill the widest vectors.
+
+    A total or a branch in the same loop leaves no registers for more chains.
+    """
+    waiting = [
+        (nest, each)
+        for nest in kernel.nests
+        for each in nest.passes
+        if not each.once and any(value.op == "call" and work([value]) >= LONG_CHAIN for value in each.values)
+    ]
+    return bool(waiting) and all(
+        any(nest.sizes[axis] >= LONG_ROW for axis in nest.long_axes[-1:])
+        and not any(stage.fold for stage in each.stages)
+        and not any(value.op == "rare" for value in with_routines(each.values))
+        for nest, each in waiting
+    )
 
 
 def _block(nest: Nest, each: Pass, uniform: frozenset[Value], folds: bool) -> list[str]:
