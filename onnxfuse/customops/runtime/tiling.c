@@ -16,7 +16,7 @@ enum {
     MOST_FOLDED = 64,          // rows, whose columns a block adds up in their own type
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
     MAX_TASKS = 64,
-    TILES_EACH = 8,  // with fewer in a task, one more would unbalance the threads
+    LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
     FEW_GROUPS = 4,
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
     PAGE = 4096,
@@ -104,7 +104,7 @@ static int64_t even(int64_t size, int64_t most, int64_t multiple) {
 static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int second) {
     const int64_t total = loop->rows * loop->length, staged = staged_width(tiling, loop);
     const int passes = tiling->routes > 1;
-    int64_t most = tiling->tasks > 1 ? total / tiling->tasks / TILES_EACH + SMALLEST_TILE : total;
+    int64_t most = tiling->tasks > 1 ? total / of_most(2 * tiling->tasks, LEAST_TILES) + SMALLEST_TILE : total;
     if (loop->reduced || passes) most = LARGEST_TILE;
     if (staged) most = of_least(of_most(STAGED_BYTES / staged, SMALLEST_TILE), most);
     const int64_t shared = passes ? of_least(most, SHARED_TILE) : most;
