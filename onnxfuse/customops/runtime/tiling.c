@@ -254,6 +254,10 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
         connect(&tiling->route[tiling->routes++], loop, blocks + 2 * pass, pass, flat);
         work += nest->pass[pass].work * (nest->pass[pass].once ? loop->rows : total);
     }
+    // Columns so long that even a narrow strip of them leaves the cache are better read in whole rows.
+    if (tiling->routes > 1 && loop->reduced && !is_reduced(loop, 0) && n > ALIGNMENT &&
+        loop->length * ALIGNMENT > COLUMN_GROUP)
+        return 0;
     // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
     tiling->tasks = work < 2 * call->grain
                         ? 1
