@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onnx_ir import DataType
 
 from onnxfuse.kernels import pieces as boxes
-from onnxfuse.kernels.dtypes import BOOL, HALVES, I64, SIGNED, in_memory, in_registers, width
+from onnxfuse.kernels.dtypes import HALVES, I64, SIGNED, in_memory, in_registers, width
 from onnxfuse.kernels.example import Example
 from onnxfuse.kernels.folds import Fold
 from onnxfuse.kernels.functions.basic import bitcast, convert, equal, select
@@ -19,14 +19,16 @@ from onnxfuse.kernels.functions.casts import cast, decode, encode
 from onnxfuse.kernels.ir import Buffer, Value, computed, const, loads, make, substitute
 from onnxfuse.kernels.pieces import Piece
 from onnxfuse.kernels.placement import Placement
-from onnxfuse.kernels.sizes import ONE, ZERO, Shape, choose, count, dense, load, over, plus, strides_of
+from onnxfuse.kernels.reshaping import Reshaper
+from onnxfuse.kernels.sizes import FALSE, ONE, ZERO, Shape, all_of, choose, count, dense, load, plus
+from onnxfuse.kernels.sizes import equal as same_size
 from onnxfuse.kernels.tensors import Tensor
 
 # Each piece is a copy of all the code that follows it, and each view of a value a copy of all before it.
 MAX_PIECES = 9
 MAX_LOADS = 36
-# A copy for each run of fewer elements than this saves too little.
-MIN_RUN = 16
+# Each load that moves to another shape costs the host a little on every run.
+MAX_MOVED = 6
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class _Builder:
             *(t for t in placement.tensors if t.op == "reduce"),
         }
         self._forms: dict[tuple[Tensor, int], _Form] = {}
-        self._aliases: dict[tuple[Value, Shape, Shape], Value] = {}
+        self._reshaper = Reshaper(example, self._copy)
         self._scratch = 0
 
     def write(self, tensor: Tensor, buffer: Buffer) -> None:
@@ -165,62 +167,52 @@ class _Builder:
             return self._spill(tensor)
         if space == tensor.shape:
             return pieces
-        if not all(self._can_restride(x, space, tensor.shape) for x in loads([pieces[0].element])):
+        if not self._can_move(pieces[0], space, tensor.shape):
             return self._spill(tensor)
-        return [Piece(pieces[0].reloaded(partial(self._restride, old=space, new=tensor.shape)))]
+        return [self._moved(pieces[0], space, tensor.shape)]
 
-    def _can_restride(self, access: Value, old: Shape, new: Shape) -> bool:
-        if len(access.args) == 1 or strides_of(access, len(old)) == dense(old):
-            return True
-        if access.attr is None:
-            return False
-        return bool(self._example[_restride(access, old, new, -1)] or self._steady_axes(access, old, new))
+    def _can_move(self, piece: Piece, old: Shape, new: Shape) -> bool:
+        return not piece.cuts and all(self._reshaper.can_move(x, old, new) for x in loads([piece.element]))
 
-    def _steady_axes(self, access: Value, old: Shape, new: Shape) -> int:
-        """For a load that is the same all along a row: how many of the last new axes stay within one."""
-        if not old or access.args[-1] is not ZERO:
-            return 0
-        runs = {k: self._example.count(new[-k:]) for k in range(1, len(new))}
-        return max(
-            (k for k, run in runs.items() if run >= MIN_RUN and not self._example[old[-1]] % run), default=0
-        )
+    def _moved(self, piece: Piece, old: Shape, new: Shape) -> Piece:
+        return Piece(piece.reloaded(partial(self._reshaper.moved, old=old, new=new)))
 
-    def _spread(self, access: Value, old: Shape, new: Shape) -> Value:
-        """A row's value, copied once for each run of those axes: a group's mean, for each of its channels.
+    def _copy(self, access: Value, shape: Shape, unless: Value) -> Buffer:
+        copy = self._new_buffer(access.attr.dtype, shape, None if unless is FALSE else (unless, access.attr))
+        box = (choose(unless, ZERO, shape[0]), *shape[1:])
+        self.stages.append(Stage(box, load(copy, ZERO, dense(shape)), access))
+        return copy
 
-        If the real runs do not fit the rows, it is copied for each element.
+    def _before_reshape(self, tensor: Tensor, level: int) -> tuple[Shape, dict[Tensor, list[Piece]]] | None:
+        """A map's operands in the earlier shape of one that would have to be stored, as after a Transpose.
+
+        That holds only while the others do not make it larger. Otherwise it is copied after all.
         """
-        outer = len(new) - self._steady_axes(access, old, new)
-        run = count(new[outer:])
-        fits = equal(over(old[-1], run) * run, old[-1])
-        shape = (*old[:-1], choose(fits, over(old[-1], run), old[-1]))
-        copy = self._new_buffer(access.attr.dtype, shape)
-        self.stages.append(Stage(shape, load(copy, ZERO, dense(shape)), access))
-        by_run = dense(new[:outer]) + (ZERO,) * (len(new) - outer)
-        return load(copy, ZERO, [choose(fits, a, b) for a, b in zip(by_run, dense(new), strict=True)])
-
-    def _restride(self, access: Value, old: Shape, new: Shape) -> Value:
-        """A load in a new shape.
-
-        If the real sizes allow no such strides, it reads a copy that is made then.
-        """
-        if len(access.args) == 1:
-            return access
-        if strides_of(access, len(old)) == dense(old):
-            return load(access.attr, access.args[0], dense(new))
-        works = _restride(access, old, new, -1)
-        if (access, old, new) not in self._aliases and not self._example[works]:
-            self._aliases[access, old, new] = self._spread(access, old, new)
-        if (access, old, new) not in self._aliases:
-            copy = self._new_buffer(access.attr.dtype, old, (works, access.attr))
-            self.stages.append(
-                Stage((choose(works, ZERO, old[0]), *old[1:]), load(copy, ZERO, dense(old)), access)
-            )
-            strides = [
-                choose(works, _restride(access, old, new, k), other) for k, other in enumerate(dense(new))
-            ]
-            self._aliases[access, old, new] = load(copy, choose(works, access.args[0], ZERO), strides)
-        return self._aliases[access, old, new]
+        forms = {x: self._form(x, level) for x in tensor.operands}
+        stuck = [
+            x
+            for x, (space, pieces) in forms.items()
+            if space != x.shape and not self._can_move(pieces[0], space, x.shape)
+        ]
+        if len(stuck) != 1:
+            return None
+        leader = stuck[0]
+        old, (piece, *rest) = forms.pop(leader)
+        if rest or piece.cuts or not leader.rank == tensor.rank <= len(old):
+            return None
+        same = all_of(map(same_size, leader.shape, tensor.shape))
+        if not self._example[same] or any(x.attr is None and x.args[1:] for x in loads([piece.element])):
+            return None
+        padded = (ONE,) * (len(old) - tensor.rank) + tensor.shape
+        space = tuple(choose(same, a, b) for a, b in zip(old, padded, strict=True))
+        others = {x: self._settled(x, level) for x in forms}
+        if len(loads([piece.element, *(own[0].element for own in others.values())])) > MAX_MOVED:
+            return None
+        if not all(len(own) == 1 and self._can_move(own[0], tensor.shape, space) for own in others.values()):
+            return None
+        kept = piece.reloaded(partial(self._reshaper.kept, old=old, new=leader.shape, condition=same))
+        moved = {x: [self._moved(own[0], tensor.shape, space)] for x, own in others.items()}
+        return space, {leader: [Piece(kept)], **moved}
 
     # One method for each kind of tensor that is not in memory.
 
@@ -250,6 +242,8 @@ class _Builder:
         shaped = [x for x in operands if any(size is not ONE for size in x.shape) or forms[x].pieces[0].cuts]
         spaces = {forms[x].space for x in shaped}
         lazy = shaped if len(spaces) == 1 and all(x.shape == tensor.shape for x in shaped) else []
+        if not lazy and (earlier := self._before_reshape(tensor, level)):
+            return _Form(earlier[0], boxes.combined(compute, [earlier[1][x] for x in tensor.operands]))
         parts = {x: forms[x].pieces if x in lazy else self._settled(x, level) for x in operands}
         space = spaces.pop() if lazy else tensor.shape
 
@@ -292,9 +286,3 @@ class _Builder:
             return decode(make("fetch", in_memory(buffer.dtype), (*bounds, position), buffer), buffer.dtype)
 
         return _Form(tensor.shape, boxes.combined(fetch, [self._settled(positions, level)]))
-
-
-def _restride(access: Value, old: Shape, new: Shape, axis: int) -> Value:
-    return make(
-        "restride", BOOL if axis < 0 else I64, (*old, *strides_of(access, len(old)), *new), (len(old), axis)
-    )

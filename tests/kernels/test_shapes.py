@@ -79,6 +79,22 @@ def test_pass_for_one_output_ignores_the_others_divisor():
     assert_runs_like_original(model, {"a": np.int32([8]), "b": np.int32([1, 2, 3])})
 
 
+@pytest.mark.parametrize("order", [[0, 2, 1, 3], [0, 3, 2, 1]])
+def test_residual_after_merged_axes_needs_no_copy_and_may_broadcast(order):
+    nodes = f"t = Transpose<perm = {order}>(x)  r = Reshape(t, merged)  s = Add(r, b)  y = Mul(s, b)"
+    graph = f"(float[N2,N6,N6,N6] x, float[N2,N6,N36] b) => (float[?,?,?] y) {{ {nodes} }}"
+    kernel = kernel_of(parse(graph, merged=np.array([0, 0, -1])))
+    assert sum(0 not in nest.sizes for nest in kernel.nests) == 1
+    shapes = {
+        (2, 5, 5, 5): [(2, 5, 25), (1, 1, 25), (2, 5, 1), (1, 1, 1)],
+        (1, 4, 4, 4): [(3, 4, 16), (0, 4, 16), (3, 1, 1)],
+        (3, 1, 1, 1): [(3, 7, 40), (1, 1, 1)],
+    }
+    for run in runners(library_of([kernel]), kernel):
+        for x, b in ((normal(*own), normal(*other)) for own in shapes for other in shapes[own]):
+            assert_same_bits(run([x, b])[0], (x.transpose(order).reshape(*x.shape[:2], -1) + b) * b)
+
+
 def test_clip_refuses_a_bound_of_many_elements():
     model = parse("(float[N] x, float[K] low) => (float[N] y) { y = Clip(x, low) }")
     with pytest.raises(Exception, match="must be one number"):

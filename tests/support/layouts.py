@@ -17,7 +17,7 @@ CASES = {
     ),
     "columns": (
         CENTRED.format("first"),
-        [(200, 80), (20_001, 3), (3, 5000), (700, 33), (40_000, 1), (1, 70)],
+        [(200, 80), (20_001, 3), (3, 5000), (700, 33), (900, 131), (40_000, 1), (1, 70)],
     ),
     "middle": (CENTRED.format("second"), [(3, 50, 70), (2, 3000, 9), (200, 2, 3), (3, 600, 1)]),
     "two apart": (CENTRED.format("outer"), [(4, 6, 100), (300, 2, 5), (3, 1, 20_000), (50, 40, 1)]),
@@ -44,6 +44,10 @@ CASES = {
     "groups": (
         "g = Reshape(x, two_groups)  m = ReduceMean(g, last)  d = Sub(g, m)  s = Shape(x)  b = Reshape(d, s)  y = Mul(b, x)",
         [(3, 6, 50), (1, 2, 9000), (2, 3, 50), (4, 10, 1)],
+    ),
+    "merged": (
+        "t = Transpose<perm = [0, 2, 1]>(x)  a = Flatten(t)  b = Flatten(x)  y = Sub(a, b)",
+        [(3, 40, 50), (2, 3, 9000), (5, 700, 2), (4, 1, 7)],
     ),
     "doubled": ("n = Neg(x)  y = Concat<axis = 1>(n, x, n)", [(50, 64), (2000, 2), (3, 4001)]),
 }

@@ -104,6 +104,13 @@ class Mixer(Builder):
             shape, asked = [shape[k] for k in order], [self.size(x, k) for k in order]
         self.node("Reshape", [x, self.listed(asked)], x.dtype, shape)
 
+    def residual(self, x):
+        self.random.choice([self.transpose, self.repeat])(self.real(x))
+        self.reshape(self.results[-1])
+        y = self.results[-1]
+        other = self.input(y.dtype, [size if self.random.random() < 0.8 else 1 for size in y.shape])
+        self.node(self.random.choice(["Add", "Mul"]), self.random.sample([y, other], 2), y.dtype)
+
     def regroup(self, x):
         axis, shape = self.axis(x), x.shape
         if shape[axis] == 1:
@@ -241,6 +248,7 @@ MOVES = [Mixer.reduce] * 4 + [Mixer.transpose, Mixer.reshape, Mixer.slice, Mixer
 MOVES += [
     Mixer.by_channel,
     Mixer.regroup,
+    Mixer.residual,
     Mixer.split,
     Mixer.repeat,
     Mixer.pad,

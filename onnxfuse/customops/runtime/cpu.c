@@ -278,8 +278,8 @@ static void run_groups(cursor *at, int64_t task) {
     int64_t group = task ? tiling->groups * task / tiling->tasks : 0;
     for (seek(at, kept, group); group < end; group++, advance(at, kept))
         for (const of_route *route = tiling->route; route < tiling->route + tiling->routes; route++) {
-            if (route->once) {
-                collapse(at);
+            if (route->once || !tiling->totals_bytes) {
+                if (route->once) collapse(at);
                 run_tile(at, route);
             } else {
                 run_pieces(at, route, 0, tiling->pieces);
