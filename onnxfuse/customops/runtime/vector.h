@@ -215,18 +215,34 @@ OF_INLINE uint64_t of_piece_mask(int64_t left, size_t size) {
 }
 #define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, of_piece_mask(left, size))
 #define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_storedquqi512_mask(to, piece, of_piece_mask(left, size))
-#define OF_MASKABLE(size) 1
 #elif defined __AVX2__
+// These masks are of whole words. Narrow elements may leave up to three bytes over.
 typedef int of_piece __attribute__((vector_size(32)));
-#define OF_PIECE_MASK(left) ((of_piece){0, 4, 8, 12, 16, 20, 24, 28} < (int)(left))
-#define OF_READ_PIECE(from, left) __builtin_ia32_maskloadd256(from, OF_PIECE_MASK(left))
-#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_maskstored256(to, OF_PIECE_MASK(left), piece)
-#define OF_MASKABLE(size) ((size) >= 4 * OF_LANES)
+#define OF_WORD_ENDS ((of_piece){3, 7, 11, 15, 19, 23, 27, 31})
+#define OF_BYTES_OVER(left) {(left) & ~3, (left) - 1 - ((left) % 4 > 1), (left) - 1}
+#define OF_READ_PIECE(from, left) of_read_words(from, left, size < 4 * OF_LANES)
+#define OF_WRITE_PIECE(to, piece, left) of_write_words(to, piece, left, size < 4 * OF_LANES)
+
+OF_INLINE of_piece of_read_words(const void *from, int64_t left, int is_narrow) {
+    const of_piece words = __builtin_ia32_maskloadd256(from, OF_WORD_ENDS < (int)left);
+    if (!is_narrow || left % 4 <= 0 || left > OF_REGISTER) return words;
+    const int64_t places[] = OF_BYTES_OVER(left);
+    int rest = 0;
+    for (int k = 0; k < 3; k++) rest |= ((const uint8_t *)from)[places[k]] << places[k] % 4 * 8;
+    return words | (rest & (OF_WORD_ENDS == (int)(left | 3)));
+}
+
+OF_INLINE void of_write_words(void *to, of_piece piece, int64_t left, int is_narrow) {
+    __builtin_ia32_maskstored256(to, OF_WORD_ENDS < (int)left, piece);
+    if (!is_narrow || left % 4 <= 0 || left > OF_REGISTER) return;
+    const int64_t places[] = OF_BYTES_OVER(left);
+    for (int k = 0; k < 3; k++) ((char *)to)[places[k]] = ((const char *)&piece)[places[k]];
+}
 #endif
 
 OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t bytes, int whole) {
-#ifdef OF_MASKABLE
-    if (!whole && OF_MASKABLE(size)) {
+#ifdef __AVX2__
+    if (!whole) {
         OF_EACH_REGISTER(size) {
             const of_piece piece = OF_READ_PIECE((const void *)(from + at), bytes - (int64_t)at);
             OF_COPY_REGISTER(vector + at, &piece, size);
@@ -238,8 +254,8 @@ OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t byte
 }
 
 OF_INLINE void of_write(const char *vector, size_t size, char *to, int64_t bytes, int whole) {
-#ifdef OF_MASKABLE
-    if (!whole && OF_MASKABLE(size)) {
+#ifdef __AVX2__
+    if (!whole) {
         OF_EACH_REGISTER(size) {
             of_piece piece = {0};
             OF_COPY_REGISTER(&piece, vector + at, size);
