@@ -51,8 +51,20 @@ FITS = [
         lambda x: np.log2(special.erfc(x)),
         np.zeros_like,
         np.positive,
-        # The cap keeps the fit honest in the tail, which Gelu uses and erf no longer sees.
+        # The cap keeps the fit honest in the tail, which erf no longer sees.
         scale=lambda x: np.minimum(special.erf(x) / special.erfc(x) / math.log(2), 1e5),
+    ),
+    # Gelu needs the last coefficient to be negative, so that the tail goes on falling beyond the range.
+    Fit(
+        "NORMAL",
+        "erfc(x / sqrt 2) = 2**(x P(x)), weighted for Gelu",
+        7,
+        0,
+        5.5,
+        lambda x: np.log2(special.erfc(x / math.sqrt(2))),
+        np.zeros_like,
+        np.positive,
+        scale=lambda x: np.minimum(2 / special.erfc(x / math.sqrt(2)) / math.log(2), 1e6),
     ),
     odd("SINH", 2, 1, np.sinh),
     # Rounding in the reduction of a large argument leaves it a little past the quarter turn.

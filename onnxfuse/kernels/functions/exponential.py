@@ -151,24 +151,20 @@ def _log1p(x: Value) -> Value:
     return select(equal(x, 0), x, _corrected_log(u, (x - (u - 1)) / u))
 
 
-def _erfc_parts(a: Value) -> tuple[Value, Value]:
-    """(s, q) with erfc(a) = s (1 + q) and s a power of two, for a within [0, ERF_LIMIT]."""
-    slope = polynomial(a, coefficients.ERFC)
-    n, scale = _nearest(a, slope)
-    return scale, small_exp2m1(mad(a, slope, -n))
-
-
 @erf.when(single)
 @Routine
 def _erf(x: Value) -> Value:
-    scale, q = _erfc_parts(at_most(absolute(x), ERF_LIMIT))
-    return copysign(mad(scale, q, scale - 1), x)
+    a = at_most(absolute(x), ERF_LIMIT)
+    slope = polynomial(a, coefficients.ERFC)
+    n, scale = _nearest(a, slope)
+    return copysign(mad(scale, small_exp2m1(mad(a, slope, -n)), scale - 1), x)
 
 
-def erfc_tail(a: Value) -> Value:
-    """float32 erfc for a >= 0, to the absolute accuracy of 1 - erf(a)."""
-    scale, q = _erfc_parts(at_most(a, ERF_LIMIT))
-    return select(a >= ERF_LIMIT, 0, mad(scale, q, scale))
+def normal_tail(a: Value) -> Value:
+    """float32 erfc(a / sqrt 2) / 2 for a >= 0, to an absolute accuracy. It ends at 0."""
+    t = at_least(a * polynomial(a, coefficients.NORMAL), -126)
+    n, scale = _nearest(t, 1, -1)
+    return scale * polynomial(t - n, (1, *coefficients.EXP2))
 
 
 @tanh.when(single)

@@ -7,7 +7,7 @@ import math
 from onnxfuse.kernels.definitions import Definition, single
 from onnxfuse.kernels.functions import coefficients
 from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, mad, polynomial, ratio, select
-from onnxfuse.kernels.functions.exponential import erfc, erfc_tail, exp, log1p, low_exp, tanh
+from onnxfuse.kernels.functions.exponential import erfc, exp, log1p, low_exp, normal_tail, tanh
 from onnxfuse.kernels.ir import Routine, Value
 
 # exp(x) is a float32 denormal long before x exp(x) is. Held this many doublings higher, it keeps its bits.
@@ -97,7 +97,7 @@ def gelu(x: Value) -> Value:
 @gelu.when(single)
 @Routine
 def _gelu(x: Value) -> Value:
-    tail = 0.5 * erfc_tail(absolute(x) * math.sqrt(0.5))
+    tail = normal_tail(absolute(x))
     return x * select(x < 0, tail, 1 - tail)
 
 
