@@ -8,4 +8,4 @@ enum { OF_SUM = 1, OF_PRODUCT, OF_MAX, OF_PEAK };
     ((fold) == OF_SUM       ? (a) + (b)         \
      : (fold) == OF_PRODUCT ? (a) * (b)         \
      : (fold) == OF_PEAK    ? ((a) < (b) ? (b) : (a)) \
-                            : (((a) < (b)) | ((b) != (b)) ? (b) : (a)))
+                            : ((((a) < (b)) | ((b) != (b))) ? (b) : (a)))
