@@ -89,6 +89,12 @@ def _ops(xp):
     def cut(x, starts, ends, axes):
         return x[(slice(None),) * axes[0] + (slice(starts[0], ends[0]),)]
 
+    def shuffled(x, blocksize, mode):
+        assert mode == b"CRD"
+        n, _, h, w = x.shape
+        blocks = own["Transpose"](x.reshape([n, -1, blocksize, blocksize, h, w]), [0, 1, 4, 2, 5, 3])
+        return blocks.reshape([n, -1, h * blocksize, w * blocksize])
+
     functions = ["Sin", "Sqrt", "Tanh", "Exp", "Log", "Reciprocal", "Sign", "Round", "IsNaN", "Where", "Clip"]
     return {
         **own,
@@ -107,10 +113,13 @@ def _ops(xp):
         "LogSoftmax": lambda x, axis: nn.log_softmax(x, axis),
         "ReduceMean": reduction(xp.mean),
         "ReduceSum": reduction(xp.sum),
+        "ReduceMin": reduction(xp.amin),
+        "ReduceMax": reduction(xp.amax),
         "ReduceL2": lambda x, axes: xp.sqrt(reduction(xp.sum)(x * x, axes)),
         "Shape": lambda x: list(x.shape),
         "Reshape": lambda x, shape: x.reshape([size or x.shape[k] for k, size in enumerate(shape)]),
         "Slice": cut,
+        "DepthToSpace": shuffled,
         "Concat": lambda *parts, axis: xp.concatenate(parts, axis=axis),
     }
 
