@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 def figures():
     """Each of the main models with its speed-up and its limit, the least speed-up first."""
     rows = [line.strip("| ").split(" | ") for line in (DOCS / "performance.md").read_text().splitlines()]
-    head = next(row for row in rows if "limit" in row)
+    head = next(row for row in rows if {"speed-up", "limit"} <= {*row})
     named = {
         row[0]: dict(zip(head, row, strict=True)) for row in rows if row[0] in MAIN and len(row) == len(head)
     }

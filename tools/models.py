@@ -24,8 +24,6 @@ from tools import sessions
 from tools.zoo import MAIN, MODELS, SMALL
 
 SECONDS, PAIRS = 2, 7
-# Where a session's weights land in memory changes its speed by a few percent, so several pairs are made.
-SESSIONS = 3
 COLUMNS = (
     *("model", "onnxruntime, ms", "speed-up", "at a small input", "limit", "OpenVINO"),
     *("session's time", "its memory", "`optimize`, s: cold / warm", "its MB / model's", "check"),
@@ -80,11 +78,14 @@ def hosting(path, output, feeds):
     return [f"{share:.2f}" for share in after / before]
 
 
-def timed(path, output, feeds):
-    """The original's seconds, and the speed-up."""
+def timed(path, output, feeds, pairs):
+    """The original's seconds, and the speed-up.
+
+    Where a session's weights land in memory changes its speed by up to a tenth, so several pairs are made.
+    """
     options, duels = sessions.pooled(), []
     options.register_custom_ops_library(str(output.with_suffix(".so")))
-    for _ in range(SESSIONS):
+    for _ in range(pairs):
         plain, fused = (
             onnxruntime.InferenceSession(path, sessions.pooled()),
             onnxruntime.InferenceSession(output, options),
@@ -118,8 +119,8 @@ def measure(name, arguments):
         output = Path(folder, "fused.onnx")
         cells = optimise(path, output)
         cells = hosting(path, output, feeds) + cells
-        seconds, gain = timed(path, output, feeds)
-        small = timed(path, output, SMALL[name])[1] if name in SMALL else None
+        seconds, gain = timed(path, output, feeds, arguments.sessions)
+        small = timed(path, output, SMALL[name], arguments.sessions)[1] if name in SMALL else None
         ways = [(path, None), (output, output.with_suffix(".so"))][: 1 + arguments.profile]
         profiles = [profile(Pooled(), *way, feeds) for way in ways]
     heavy, other = heavy_share(profiles[0]), openvino_gain(path, feeds) if arguments.openvino else None
@@ -145,6 +146,7 @@ def main():
     parser.add_argument("names", nargs="*", default=list(MODELS), metavar="NAME", help=", ".join(MODELS))
     parser.add_argument("--profile", action="store_true", help="also list the time by op, before and after")
     parser.add_argument("--openvino", action="store_true", help="also time OpenVINO, which must be installed")
+    parser.add_argument("--sessions", type=int, default=3, help="how many pairs of sessions to time")
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
     print(f"| {' | '.join(COLUMNS)} |\n{'| --- ' * len(COLUMNS)}|")
