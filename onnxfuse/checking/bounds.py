@@ -184,7 +184,8 @@ def _own_error(op: str, wide: Array, value: Array, given: Sequence[Bounded]) -> 
         )
         error = np.where(extreme | ~np.isfinite(value), np.inf, error + np.finfo(value.dtype).tiny * 2.0**48)
     on_the_edge = abs(abs(wide) / np.finfo(value.dtype).max - 1) < 1e-5
-    return np.where(on_the_edge, np.inf, error)
+    allowed: Array = np.where(on_the_edge, np.inf, error)
+    return allowed
 
 
 def _cast(step: Step, given: Sequence[Bounded]) -> Bounded:
@@ -229,7 +230,8 @@ def _out_of_range(real: Array, dtype: np.dtype[Any]) -> Array:
 
 def ulp(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     spacing = np.spacing(abs(array).astype(dtype or array.dtype)).astype(np.float64)
-    return np.where(np.isfinite(spacing), spacing, 0)
+    finite: Array = np.where(np.isfinite(spacing), spacing, 0)
+    return finite
 
 
 def _any(conditions: Any) -> Array:

@@ -1,6 +1,7 @@
 """What NVRTC makes of the generated source, and what that source computes on the host under sanitisers."""
 
 import re
+from collections import defaultdict
 from functools import partial
 
 import pytest
@@ -18,7 +19,7 @@ from tests.support.models import kernel_of, whole
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tools.subgraphs import workloads
 
-PARTS = 4
+PARTS, CASES_EACH = 4, 6
 WORKLOADS = {workload.name: workload.model for workload in workloads()}
 POINTWISE = {workload.name: workload.model for workload in workloads() if workload.kind == "pointwise"}
 MODELS = {
@@ -91,7 +92,12 @@ def test_every_common_architecture_compiles():
 @pytest.mark.parametrize("part", range(PARTS))
 def test_node_tests_pass(part, tmp_path):
     # An expanded case is an op written out in others, which the CPU's tests have already lowered.
-    cases = [case for case in node_cases() if "_expanded" not in case.name]
+    by_op = defaultdict(list)
+    for case in node_cases():
+        if "_expanded" not in case.name:
+            by_op[case.model.graph.node[-1].op_type].append(case)
+    # An op with many cases gets an even sample. tools/gpu_check.py runs them all.
+    cases = [case for own in by_op.values() for case in own[:: -(-len(own) // CASES_EACH)]]
     cases = cases[part * len(cases) // PARTS : (part + 1) * len(cases) // PARTS]
     groups = [whole(case.model) for case in cases]
     kernels = {group.body: schedule(group.body) for group in groups}
