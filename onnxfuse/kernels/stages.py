@@ -183,12 +183,13 @@ class _Builder:
         self.stages.append(Stage(box, load(copy, ZERO, dense(shape)), access))
         return copy
 
-    def _before_reshape(self, tensor: Tensor, level: int) -> tuple[Shape, dict[Tensor, list[Piece]]] | None:
+    def _before_reshape(
+        self, tensor: Tensor, forms: dict[Tensor, _Form], level: int
+    ) -> tuple[Shape, dict[Tensor, list[Piece]]] | None:
         """A map's operands in the earlier shape of one that would have to be stored, as after a Transpose.
 
         That holds only while the others do not make it larger. Otherwise it is copied after all.
         """
-        forms = {x: self._form(x, level) for x in tensor.operands}
         stuck = [
             x
             for x, (space, pieces) in forms.items()
@@ -197,7 +198,7 @@ class _Builder:
         if len(stuck) != 1:
             return None
         leader = stuck[0]
-        old, (piece, *rest) = forms.pop(leader)
+        old, (piece, *rest) = forms[leader]
         if rest or piece.cuts or not leader.rank == tensor.rank <= len(old):
             return None
         same = all_of(map(same_size, leader.shape, tensor.shape))
@@ -205,7 +206,7 @@ class _Builder:
             return None
         padded = (ONE,) * (len(old) - tensor.rank) + tensor.shape
         space = tuple(choose(same, a, b) for a, b in zip(old, padded, strict=True))
-        others = {x: self._settled(x, level) for x in forms}
+        others = {x: self._settled(x, level) for x in forms if x is not leader}
         if len(loads([piece.element, *(own[0].element for own in others.values())])) > MAX_MOVED:
             return None
         if not all(len(own) == 1 and self._can_move(own[0], tensor.shape, space) for own in others.values()):
@@ -242,7 +243,7 @@ class _Builder:
         shaped = [x for x in operands if any(size is not ONE for size in x.shape) or forms[x].pieces[0].cuts]
         spaces = {forms[x].space for x in shaped}
         lazy = shaped if len(spaces) == 1 and all(x.shape == tensor.shape for x in shaped) else []
-        if not lazy and (earlier := self._before_reshape(tensor, level)):
+        if not lazy and (earlier := self._before_reshape(tensor, forms, level)):
             return _Form(earlier[0], boxes.combined(compute, [earlier[1][x] for x in tensor.operands]))
         parts = {x: forms[x].pieces if x in lazy else self._settled(x, level) for x in operands}
         space = spaces.pop() if lazy else tensor.shape

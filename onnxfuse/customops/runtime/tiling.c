@@ -24,13 +24,14 @@ enum {
 };
 
 static int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> axis & 1; }
+static int keeps_columns(const of_loop *loop) { return loop->reduced && !is_reduced(loop, 0); }
 static int is_needed(const of_loop *loop, int k) { return loop->nest->roles[k].feeds & loop->wanted; }
 static int is_local(const of_loop *loop, int k) { return loop->nest->roles[k].is_private && loop->together; }
 
 // The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs
 // along.
 static int choose_second_axis(of_loop *loop) {
-    int second = loop->reduced && !is_reduced(loop, 0) ? __builtin_ctz(loop->reduced) : 0;
+    int second = keeps_columns(loop) ? __builtin_ctz(loop->reduced) : 0;
     for (int k = 0; k < loop->operands && !second; k++) second = of_across(loop, k);
     if (second > 1) of_move_axis(loop, second, 1);
     return second;
@@ -118,7 +119,7 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
         }
         return;
     }
-    const int columns = loop->reduced && !is_reduced(loop, 0);
+    const int columns = keeps_columns(loop);
     const int64_t least = columns ? LEAST_ROWS : LEAST_TURNED;
     int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), least) : most;
     if (passes && columns)
@@ -255,8 +256,7 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
         work += nest->pass[pass].work * (nest->pass[pass].once ? loop->rows : total);
     }
     // Columns so long that even a narrow strip of them leaves the cache are better read in whole rows.
-    if (tiling->routes > 1 && loop->reduced && !is_reduced(loop, 0) && n > ALIGNMENT &&
-        loop->length * ALIGNMENT > COLUMN_GROUP)
+    if (tiling->routes > 1 && keeps_columns(loop) && n > ALIGNMENT && loop->length * ALIGNMENT > COLUMN_GROUP)
         return 0;
     // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
     tiling->tasks = work < 2 * call->grain
