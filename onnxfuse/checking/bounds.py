@@ -85,7 +85,8 @@ def distance(a: Array, b: Array) -> Array:
         return np.where(a == b, 0, np.inf)
     with np.errstate(all="ignore"):
         gap = np.nan_to_num(abs(a.astype(np.float64) - b), nan=np.inf, posinf=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
+    apart: Array = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
+    return apart
 
 
 def elementwise(step: Step, operands: Sequence[Bounded | None]) -> list[Bounded]:
