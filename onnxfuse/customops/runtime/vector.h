@@ -109,6 +109,22 @@ OF_INLINE int of_any(mask condition) {
         result;                                                             \
     })
 
+#if defined __clang__ && defined __AVX2__
+#define OF_ABREAST(a)                                                                      \
+    ({                                                                                     \
+        union {                                                                            \
+            OF_PLAIN(a) value;                                                             \
+            float __attribute__((vector_size(OF_REGISTER))) r[4];                          \
+        } held = {a};                                                                      \
+        if (sizeof held.value == 2 * OF_REGISTER) __asm__("" : "+v"(held.r[0]), "+v"(held.r[1])); \
+        if (sizeof held.value == 4 * OF_REGISTER)                                          \
+            __asm__("" : "+v"(held.r[0]), "+v"(held.r[1]), "+v"(held.r[2]), "+v"(held.r[3])); \
+        held.value;                                                                        \
+    })
+#else
+#define OF_ABREAST(a) (a)
+#endif
+
 #define of_ratio(a, b) ((a) / (b))
 #define of_sqrt(a) OF_ELEMENTWISE(sqrt, a)
 
@@ -133,7 +149,7 @@ OF_INLINE f32 of_fma(f32 a, f32 b, f32 c) {
 #define of_floor(a) OF_ROUND(a, nearest > (a))
 #define of_ceil(a) OF_ROUND(a, -(nearest < (a)))
 #else
-#define of_mad OF_FUSED
+#define of_mad(a, b, c) OF_ABREAST(OF_FUSED(a, b, c))
 #define of_fma OF_FUSED
 #define of_rint(a) OF_ELEMENTWISE(rint, a)
 #define of_floor(a) OF_ELEMENTWISE(floor, a)
