@@ -39,7 +39,9 @@ def odd(name, degree, high, function):
 
 FITS = [
     Fit("EXP", "exp(x) = 1 + x + x**2 P(x)", 4, -0.347, 0.347, np.expm1, np.positive, np.square),
+    Fit("SHORT_EXP", "exp(x) = 1 + x P(x)", 4, -0.347, 0.347, np.exp, np.ones_like, np.positive),
     Fit("EXP2", "2**x = 1 + x P(x)", 5, -0.5, 0.5, lambda x: np.exp2(x) - 1, np.zeros_like, np.positive),
+    Fit("SHORT_EXP2", "2**x = 1 + x P(x)", 4, -0.5, 0.5, np.exp2, np.ones_like, np.positive),
     Fit("LOG", "log(1 + x) = x + x**2 P(x)", 7, -0.293, 0.415, np.log1p, np.positive, np.square),
     Fit("SOFTPLUS", "log(1 + x) = x + x**2 P(x)", 7, 0, 1, np.log1p, np.positive, np.square),
     Fit(

@@ -13,14 +13,12 @@ from onnxfuse.estimates import Estimate
 from onnxfuse.format.body import Body
 from onnxfuse.kernels.dtypes import width
 from onnxfuse.kernels.lower import lower
+from onnxfuse.kernels.nests import SHORT_ROW
 from onnxfuse.kernels.ops import knows, lookup
 from onnxfuse.kernels.ops.table import Role
 from onnxfuse.kernels.schedule import schedule
 
 __all__ = ["estimate", "is_arithmetic_on_sizes", "is_vectorised", "knows", "reads_on_host"]
-
-# In rows shorter than this, a Gather fetches element by element.
-SHORT_ROW = 32
 
 
 def reads_on_host(domain: str, op_type: str, version: int, position: int) -> bool:
@@ -50,6 +48,7 @@ def estimate(body: Body, device: Device) -> Estimate:
                 moved += width(x.dtype) * math.prod(size for size, stride in walked if stride)
         fetched = [width(x.dtype) for x in nest.values if x.op == "fetch"]
         moved += sum(fetched) * math.prod(nest.sizes)
+        # In short rows, a Gather fetches element by element.
         if any(nest.sizes[axis] < SHORT_ROW for axis in nest.long_axes[-1:]):
             scattered += len(fetched) * math.prod(nest.sizes)
     return Estimate(len(nests), sum(len(nest.passes) for nest in nests), abs(moved), abs(scattered))

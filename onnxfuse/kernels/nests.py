@@ -31,6 +31,7 @@ MAX_TRAPS = 64  # a block returns a bit for each
 MAX_STRIDES = 450  # what fits the 4 KB of a CUDA kernel's parameters
 # Axes of equal size can be lined up in many ways. The first few are tried.
 MAX_ALIGNMENTS = 24
+SHORT_ROW, SHORT_REDUCED_ROW = 32, 12  # as in tiling.c
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,14 @@ class Pass:
 
 @dataclass(frozen=True)
 class Nest:
-    """Its axes run from the outermost to the innermost. `sizes` and `strides` are the example's.
+    """Its axes run from the outermost to the innermost. `sizes`, `offsets` and `strides` are the example's.
 
     `links` has, for each load of what an earlier pass wrote, the stage that did.
     """
 
     passes: tuple[Pass, ...]
     sizes: tuple[int, ...]
+    offsets: dict[Value, int]
     strides: dict[Value, tuple[int, ...]]
     reduced: frozenset[int]
     links: dict[Value, Stage]
@@ -302,8 +304,17 @@ class _Draft:
                 if len(walk) == len(long) and access.attr not in read_back:
                     by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
                     votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
-        ordered = iter(votes.most_common(1)[0][0] if votes else long)
-        return [next(ordered) if axis in long else axis for axis in range(len(sizes))]
+        ordered = list(votes.most_common(1)[0][0] if votes else long)
+        if self.device is Device.CPU and self._has_short_rows(ordered):
+            ordered.insert(0, ordered.pop())
+        return [ordered[long.index(axis)] if axis in long else axis for axis in range(len(sizes))]
+
+    def _has_short_rows(self, axes: Sequence[int]) -> bool:
+        """Whether it reduces just the last of these axes, and had better take its rows side by side."""
+        if len(axes) < 2 or self.reduced != frozenset(axes[-1:]):
+            return False
+        *kept, length = (self.shape[axis] for axis in axes)
+        return self.example[length] < SHORT_REDUCED_ROW and self.example.count(kept) >= SHORT_ROW
 
     def finish(self) -> Nest:
         order = self._order()
@@ -313,11 +324,13 @@ class _Draft:
             passes.setdefault((member.after, member.once), []).append(stage)
         stages = [stage for same in passes.values() for stage in same]
         read = loads(stage.value for stage in stages)
+        operands = read + [stage.target for stage in stages]
         sizes = self.example.of(self.shape[axis] for axis in order)
         return Nest(
             tuple(Pass(tuple(same), once) for (_, once), same in passes.items()),
             sizes,
-            {x: self.example.of(strides_of(x, len(order))) for x in read + [s.target for s in stages]},
+            {x: self.example[x.args[0]] for x in operands},
+            {x: self.example.of(strides_of(x, len(order))) for x in operands},
             frozenset(map(order.index, self.reduced or ())),
             {x: stage for x in read for stage in stages if x.attr == stage.target.attr},
         )

@@ -10,8 +10,8 @@ from onnxfuse.kernels.example import Example
 from onnxfuse.kernels.lower import Lowered
 from onnxfuse.kernels.tensors import Tensor
 
-# The work for each element above which loading a value beats computing it again: from scratch memory, when
-# each element is used many times, and from the cache, when a later pass over the same row needs it.
+# The work for each element above which loading a value beats computing it again: from scratch memory, which
+# takes a nest of its own, and from the cache, where one pass over some rows leaves it for a later one.
 WORTH_STORING = 10
 WORTH_KEEPING = 5
 
@@ -67,7 +67,7 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
             placement.stored.add(tensor)
         # On a GPU, another nest is another launch, and arithmetic hides behind the memory traffic.
         elif device is Device.CPU and tensor.operands:
-            if is_repeated(tensor) and cost(tensor) >= WORTH_STORING:
+            if is_repeated(tensor) and cost(tensor) >= (WORTH_KEEPING if level else WORTH_STORING):
                 placement.stored.add(tensor)
             elif len({level for level, _ in own}) > 1 and cost(tensor) >= _worth_keeping(tensor, lowered):
                 placement.kept.add(tensor)

@@ -16,7 +16,7 @@ def show(kernel: Kernel) -> str:
         if 0 in nest.sizes:
             lines += indented([f"only for other sizes: {', '.join(s.target.attr.name for s in nest.stages)}"])
             continue
-        passes = [line for each in nest.passes for line in _pass(kernel, nest, each)]
+        passes = [line for each in nest.passes for line in _pass(nest, each)]
         outer = [k for k in nest.long_axes if k not in nest.reduced] if nest.reduced else nest.long_axes[:-1]
         lines += indented([_loop(nest, outer), *indented(passes)])
     return "\n".join(lines)
@@ -26,7 +26,7 @@ def _loop(nest: Nest, axes: list[int]) -> str:
     return f"for {', '.join(f'i{k} < {nest.sizes[k]}' for k in axes)}:" if axes else "once:"
 
 
-def _pass(kernel: Kernel, nest: Nest, each: Pass) -> list[str]:
+def _pass(nest: Nest, each: Pass) -> list[str]:
     names: dict[Value, str] = {}
 
     def name(value: Value) -> str:
@@ -35,7 +35,7 @@ def _pass(kernel: Kernel, nest: Nest, each: Pass) -> list[str]:
     def place(access: Value) -> str:
         strides = nest.strides[access]
         terms = [f"i{k}" if strides[k] == 1 else f"{strides[k]} i{k}" for k in nest.long_axes if strides[k]]
-        offset = kernel.example[access.args[0]]
+        offset = nest.offsets[access]
         position = " + ".join([*terms, *[str(offset)] * bool(offset or not terms)])
         return f"{access.attr.name}[{position}]" if access.attr else position
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from onnxfuse.devices import Device
+from onnxfuse.kernels.cpu.bundles import seats
 from onnxfuse.kernels.cuda import layout
 from onnxfuse.kernels.dtypes import I64, SHORT_NAMES, width
 from onnxfuse.kernels.example import variables
@@ -69,6 +70,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     """The static part of a nest: kernel.h's of_nest."""
     name = f"nest{number}"
     on_cuda = device is Device.CUDA
+    seated = seats(nest)
 
     def bits(wanted: Iterable[bool]) -> str:
         return hex(sum(1 << k for k, is_wanted in enumerate(wanted) if is_wanted))
@@ -79,12 +81,15 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
             "ahead": 0 if on_cuda else bits(operand in nest.prefetched(each) for each in nest.passes),
             "is_private": int(operand.attr in kernel.private),
             "dense": int(on_cuda and nest.is_dense(operand)),
+            **seated[operand]._asdict(),
+            "leader": nest.operands.index(seated[operand].leader) - nest.operands.index(operand),
         }
 
     roles = [
         {
             **common(x),
             "is_index": int(x.attr is None),
+            "is_scalar": int(x in nest.steady([])),
             "across": int(on_cuda and x in layout.across(nest)),
             "uniform": bits(
                 [x in layout.uniform(nest)] if on_cuda else (x in nest.uniform(each) for each in nest.passes)

@@ -58,7 +58,7 @@ def _schedule(body: Body, device: Device, inputs: object) -> Kernel:
         for nest in planned
         for stage in nest.links.values()
         if stage.target.attr in scratch
-        and not (stage.fold or stage.target.attr.alias)
+        and not (stage.target.attr.alias or (stage.fold and device is Device.CUDA))
         and not any(
             stage.target.attr in s.reads for other in planned if other is not nest for s in other.stages
         )

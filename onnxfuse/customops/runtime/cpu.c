@@ -34,9 +34,11 @@ typedef struct {
     uint64_t faults;
 } cursor;
 
+// Its strides are in elements of `unit` bytes.
 typedef struct {
     int64_t start;
     const int64_t *strides;
+    int64_t unit;
 } view;
 
 static void place(cursor *at, int axis, int64_t origin) {
@@ -69,8 +71,6 @@ static void collapse(cursor *at) {
         if (at->job->loop->reduced >> axis & 1) at->origin[axis] = 0, at->extents[axis] = 1;
 }
 
-static int64_t unit(const of_role *role) { return role->is_index ? 1 : role->width; }
-
 static view operand_view(const cursor *at, int k) {
     const of_loop *loop = at->job->loop;
     const of_role *role = &loop->nest->roles[k];
@@ -78,54 +78,69 @@ static view operand_view(const cursor *at, int k) {
     unsigned axes = ~0u;
     if (role->is_private && loop->together) {
         start = (intptr_t)at->memory +
-                at->job->tiling.place[(k < loop->nest->loads ? role->source : k) - loop->nest->loads];
+                at->job->tiling.private[(k < loop->nest->loads ? role->source : k) - loop->nest->loads];
         axes = loop->reduced;
     }
     for (int axis = 0; axis < loop->rank; axis++)
         offset += axes >> axis & 1 ? at->origin[axis] * loop->strides[k][axis] : 0;
-    return (view){start + offset * unit(role), loop->strides[k]};
+    const int64_t unit = role->is_index ? 1 : role->width;
+    return (view){start + offset * unit, loop->strides[k], unit};
 }
 
 static view accumulators(const cursor *at, int store) {
     const of_tiling *tiling = &at->job->tiling;
-    return (view){(intptr_t)at->memory + tiling->place[store - at->job->loop->nest->loads],
-                  tiling->row_strides};
+    return (view){(intptr_t)at->memory + tiling->totals[store - at->job->loop->nest->loads], tiling->row_strides, 8};
 }
 
-// Copies a tile, or folds it if the role is a total's. A narrow one has one element in each row.
-static void transfer(const cursor *at, view to, view from, const of_role *role, int narrow) {
-    const int rank = at->job->loop->rank;
-    const int64_t to_unit = role->fold ? 8 : role->width, from_unit = unit(role);
-    // Rectangles that would be tiny run along the longest axis instead.
-    int down = 1;
-    int64_t index[OF_MAX_RANK];
-    for (int axis = 1; axis < rank; axis++) {
+// Moves views to the tile's next place along some axes. After the last, it takes them back and returns 0.
+static int step(const cursor *at, int64_t *index, unsigned axes, view *views, int count) {
+    for (; axes; axes &= axes - 1) {
+        const int axis = __builtin_ctz(axes);
+        const int64_t places = ++index[axis] < at->extents[axis] ? 1 : 1 - index[axis];
+        for (view *each = views; each < views + count; each++) each->start += places * each->strides[axis] * each->unit;
+        if (places == 1) return 1;
         index[axis] = 0;
-        if (at->extents[axis] > at->extents[down] && at->extents[0] * at->extents[1] < TINY_RECTANGLE)
-            down = axis;
     }
-    for (int axis = 0; axis < rank;) {
-        const of_grid target = {to.start, to.strides[0], to.strides[down]},
-                      source = {from.start, from.strides[0], from.strides[down]};
-        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(
-            &target, &source, at->extents[down], narrow ? 1 : at->extents[0], role);
-        for (axis = 1; axis < rank; axis++) {
-            if (axis == down) continue;
-            const int64_t step = ++index[axis] < at->extents[axis] ? 1 : 1 - index[axis];
-            to.start += step * to.strides[axis] * to_unit;
-            from.start += step * from.strides[axis] * from_unit;
-            if (step == 1) break;
-            index[axis] = 0;
-        }
-    }
+    return 0;
 }
 
-// The strides of a staged tile. Returns its elements.
-static int64_t dense(const cursor *at, int64_t *strides) {
+// The axes after the first along which the tile has several elements. An `index` along them is set to 0.
+static unsigned outer_axes(const cursor *at, int64_t *index) {
+    unsigned axes = 0;
+    for (int axis = 1; axis < at->job->loop->rank; axis++)
+        if (at->extents[axis] > 1) index[axis] = 0, axes |= 1u << axis;
+    return axes;
+}
+
+// Copies a tile, or folds it if the role is a total's. It has one element along each `collapsed` axis.
+static void transfer(const cursor *at, view to, view from, const of_role *role, unsigned collapsed) {
+    int64_t index[OF_MAX_RANK];
+    const unsigned axes = outer_axes(at, index) & ~collapsed;
+    const int64_t n = collapsed & 1 ? 1 : at->extents[0];
+    // Rectangles that would be tiny run along the longest axis instead.
+    int down = axes ? __builtin_ctz(axes) : 1;
+    if (n * at->extents[down] < TINY_RECTANGLE)
+        for (unsigned left = axes; left; left &= left - 1)
+            if (at->extents[__builtin_ctz(left)] > at->extents[down]) down = __builtin_ctz(left);
+    view both[] = {to, from};
+    do
+        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(
+            &(of_grid){both[0].start, to.strides[0], to.strides[down]},
+            &(of_grid){both[1].start, from.strides[0], from.strides[down]}, axes ? at->extents[down] : 1, n, role);
+    while (step(at, index, axes & ~(1u << down), both, 2));
+}
+
+// The tile in a port's slot. Its strides are written to `strides`, and then the number of its elements.
+static view slot_view(const cursor *at, const of_port *port, int64_t *strides) {
+    const of_loop *loop = at->job->loop;
     int64_t elements = 1;
-    for (int axis = 0; axis < at->job->loop->rank; axis++)
-        strides[axis] = elements, elements *= at->extents[axis];
-    return elements;
+    for (int axis = 0; axis < loop->rank; axis++) {
+        const int is_collapsed = port->collapsed >> axis & 1;
+        strides[axis] = is_collapsed ? 0 : elements;
+        elements *= is_collapsed ? 1 : at->extents[axis];
+    }
+    strides[loop->rank] = elements;
+    return (view){(intptr_t)at->memory + port->slot, strides, loop->nest->roles[port->operand].width};
 }
 
 // What a staged tile was last filled from.
@@ -133,27 +148,25 @@ typedef struct {
     int64_t start, n, elements;
 } contents;
 
-static void stage(const cursor *at, const of_port *port, view tile, int64_t elements) {
+static void stage(const cursor *at, const of_port *port, view tile) {
     const of_loop *loop = at->job->loop;
     const of_role *role = &loop->nest->roles[port->operand];
     const view from = operand_view(at, port->operand);
+    const int64_t elements = tile.strides[loop->rank];
     contents *held = (contents *)(at->memory + port->slot - OF_LINE);
-    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] &&
-        held->start == from.start)
+    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] && held->start == from.start)
         return;
     *held = (contents){from.start, at->extents[0], elements};
     if (role->feeds & loop->wanted)
-        transfer(at, tile, from, role, port->narrow);
+        transfer(at, tile, from, role, port->collapsed);
     else
-        memset((void *)(intptr_t)tile.start, 0,
-               (size_t)((port->narrow ? at->extents[1] : elements) * role->width));
+        memset((void *)(intptr_t)tile.start, 0, (size_t)(elements * role->width));
 }
 
 // A pass that has no block: each store is a load.
 static void move_tile(cursor *at, const of_route *route) {
     const of_loop *loop = at->job->loop;
-    int64_t strides[OF_MAX_RANK];
-    const int64_t elements = dense(at, strides);
+    int64_t strides[OF_MAX_RANK + 1];
     for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++) {
         const of_role *role = &loop->nest->roles[port->operand];
         if (!(role->feeds & loop->wanted)) continue;
@@ -164,65 +177,50 @@ static void move_tile(cursor *at, const of_route *route) {
             transfer(at, operand_view(at, port->operand), from, &loop->nest->roles[source->operand], 0);
             continue;
         }
-        if (source->staged)
-            stage(at, source, from = (view){(intptr_t)at->memory + source->slot, strides}, elements);
+        if (source->staged) stage(at, source, from = slot_view(at, source, strides));
         transfer(at, accumulators(at, port->operand), from, role, 0);
     }
 }
 
 // The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched.
-static void give_hints(const cursor *at, const of_route *route, char **data, int64_t *down) {
+static view hint(const cursor *at, int k) {
     const of_loop *loop = at->job->loop;
     const of_tiling *tiling = &at->job->tiling;
-    for (int k = route->ports; k < route->ports + route->hints; k++) {
-        const int operand = route->port[k].operand, width = loop->nest->roles[operand].width;
-        const int is_load = operand < loop->nest->loads, is_idle = !is_load && tiling->route[tiling->routes - 1].streams;
-        const int64_t later = is_load ? tiling->rows * loop->length * width : 0;
-        down[k] = is_idle ? 0 : loop->strides[operand][1] * width;
-        data[k] = is_idle ? at->memory : (char *)(intptr_t)(operand_view(at, operand).start + later);
-    }
-}
-
-// Stores that take turns in memory are written together, as if their tiles were the columns of one rectangle.
-static void weave(const cursor *at, const of_port *port, view to) {
-    const of_role *role = &at->job->loop->nest->roles[port->operand];
-    const int64_t n = at->extents[0], apart = (port[1].slot - port->slot) / role->width;
-    for (int64_t row = 0; row < at->extents[1]; row++)
-        at->job->rectangles->copy(&(of_grid){to.start + row * to.strides[1] * role->width, 1, port->woven},
-                                  &(of_grid){(intptr_t)at->memory + port->slot + row * n * role->width, apart, 1},
-                                  n, port->woven, role);
+    view rows = operand_view(at, k);
+    if (k < loop->nest->loads)
+        rows.start += tiling->rows * loop->length * rows.unit;
+    else if (tiling->route[tiling->routes - 1].streams)
+        rows.start = (intptr_t)at->memory, rows.unit = 0;
+    return rows;
 }
 
 static void run_tile(cursor *at, const of_route *route) {
-    static const int64_t NARROW[OF_MAX_RANK] = {1, 1}, FOLDED[OF_MAX_RANK] = {1, 0};
     if (!route->block) return move_tile(at, route);
     const of_loop *loop = at->job->loop;
-    int64_t strides[OF_MAX_RANK], down[2 * OF_MAX_OPERANDS];
-    char *data[2 * OF_MAX_OPERANDS];
-    const int64_t elements = dense(at, strides);
-    for (int k = 0; k < route->ports; k++) {
+    const int count = route->ports + route->hints;
+    view views[2 * OF_MAX_OPERANDS];
+    int64_t strides[OF_MAX_OPERANDS][OF_MAX_RANK + 1], down[2 * OF_MAX_OPERANDS], index[OF_MAX_RANK];
+    for (int k = 0; k < count; k++) {
         const of_port *port = &route->port[k];
-        const int64_t *own = port->narrow ? NARROW : port->folded ? FOLDED : strides;
-        const view tile = port->staged ? (view){(intptr_t)at->memory + port->slot, own} : operand_view(at, port->operand);
-        if (port->staged && k < route->loads && !port->twin) stage(at, port, tile, elements);
-        data[k] = (char *)(intptr_t)tile.start;
-        down[k] = tile.strides[1] * loop->nest->roles[port->operand].width;
+        views[k] = k >= route->ports ? hint(at, port->operand)
+                   : port->staged    ? slot_view(at, port, strides[k])
+                                     : operand_view(at, port->operand);
+        if (k < route->loads && port->staged) stage(at, port, views[k]);
+        down[k] = views[k].strides[1] * views[k].unit;
     }
-    give_hints(at, route, data, down);
-    at->faults |= route->block(data, down, route->flat ? 1 : at->extents[1], route->flat ? elements : at->extents[0],
-                               route->streams);
+    int64_t n = at->extents[0];
+    for (int axis = 1; axis < loop->rank && route->flat; axis++) n *= at->extents[axis];
+    const unsigned deeper = route->flat ? 0 : outer_axes(at, index) & ~2u;
+    do {
+        char *data[2 * OF_MAX_OPERANDS];
+        for (int k = 0; k < count; k++) data[k] = (char *)(intptr_t)views[k].start;
+        at->faults |= route->block(data, down, route->flat ? 1 : at->extents[1], n, route->streams);
+    } while (step(at, index, deeper, views, count));
     for (int k = route->loads; k < route->ports; k++) {
         const of_port *port = &route->port[k];
         const of_role *role = &loop->nest->roles[port->operand];
-        if (!port->staged || !port->woven || !(role->feeds & loop->wanted)) continue;
-        const view tile = {(intptr_t)data[k], port->narrow ? NARROW : strides};
-        const view to = role->fold ? accumulators(at, port->operand) : operand_view(at, port->operand);
-        if (port->folded)
-            at->job->rectangles->fold(&(of_grid){to.start, 1, 0}, &(of_grid){tile.start, 1, 0}, 1, at->extents[0], role);
-        else if (port->woven > 1)
-            weave(at, port, to);
-        else
-            transfer(at, to, tile, role, port->narrow);
+        if (port->staged && role->feeds & loop->wanted)
+            transfer(at, (role->fold ? accumulators : operand_view)(at, port->operand), views[k], role, port->collapsed);
     }
 }
 
@@ -241,12 +239,13 @@ static void start_totals(const cursor *at, const of_route *route) {
         union {
             double real;
             int64_t whole;
-        } *totals = (void *)(intptr_t)accumulators(at, port->operand).start, identity;
+        } identity;
         if (role->is_real)
             identity.real = role->fold >= OF_MAX ? -__builtin_inf() : role->fold == OF_PRODUCT;
         else
             identity.whole = role->fold >= OF_MAX ? INT64_MIN : role->fold == OF_PRODUCT;
-        for (int64_t k = 0; k < at->job->tiling.rows; k++) totals[k] = identity;
+        at->job->rectangles->copy(&(of_grid){accumulators(at, port->operand).start, 1, 0},
+                                  &(of_grid){(intptr_t)&identity, 0, 0}, 1, at->job->tiling.rows, &(of_role){.width = 8});
     }
 }
 
@@ -256,9 +255,8 @@ static void finish_totals(cursor *at, const of_route *route) {
         view totals = accumulators(at, port->operand);
         if (plain.width == sizeof(float)) {
             float *rounded = (float *)(at->memory + port->slot);
-            for (int64_t k = 0; k < at->job->tiling.rows; k++)
-                rounded[k] = (float)((const double *)(intptr_t)totals.start)[k];
-            totals.start = (intptr_t)rounded;
+            at->job->rectangles->round(rounded, (const double *)(intptr_t)totals.start, at->job->tiling.rows);
+            totals.start = (intptr_t)rounded, totals.unit = sizeof(float);
         }
         collapse(at);
         transfer(at, operand_view(at, port->operand), totals, &plain, 0);

@@ -61,8 +61,8 @@ OF_EXPORT int onnxfuse_has_cuda(void);
 OF_EXPORT const char *onnxfuse_domain(void);
 
 // Computes `rows` rows of `n` elements. An operand is dense along a row, or uniform where the variant says
-// so, and `strides` are the bytes from one row to the next. If it `streams`, its results go past the caches.
-// Returns a bit for each error that it met.
+// so, and `strides` are the bytes from one row to the next. If it `streams`, its results go past the caches;
+// and if that is negative, it takes each row backwards. Returns a bit for each error that it met.
 typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams);
 
 typedef struct {
@@ -101,11 +101,15 @@ typedef struct {
     uint8_t width;       // bytes in an element
     uint8_t is_index;    // whether its elements are their own positions, with no memory behind them
     uint8_t is_private;  // whether the prologue has left it to of_run to find memory for it
+    uint8_t is_scalar;   // whether it is a load that has no axes, which every variant makes just once
     uint8_t fold;        // for a store that reduces, one of folds.h's
     uint8_t is_real;     // for such a store, whether it is of floats
     uint8_t dense;       // on CUDA, whether it is expected to have the nest's own shape and order
     uint8_t across;      // on CUDA, whether it can be transposed through shared memory
     int8_t source;       // the store that a load reads back, or the load that a store copies; or else -1
+    // On a CPU, the expected variant takes it to start `place` elements after the operand that is `leader` further
+    // on. With a `period`, that many take turns in memory, and the variant moves them all as one.
+    int8_t leader, place, period;
     uint16_t uniform;    // a bit for each pass whose expected variant loads it once for each row
     uint16_t ahead;      // a bit for each pass that prefetches it
     uint16_t feeds;      // a bit for each store that needs it

@@ -92,7 +92,8 @@ static void find_memory(of_call *call, const of_nest *nest, of_operand *operands
     for (int store = nest->loads; store < nest->loads + nest->stores; store++) {
         if (!nest->roles[store].is_private) continue;
         int64_t count = 1;
-        for (int axis = 0; axis < nest->rank; axis++) count *= operands[store].shape[axis];
+        for (int axis = 0; axis < nest->rank; axis++)
+            if (operands[store].strides[axis]) count *= operands[store].shape[axis];
         operands[store].start = of_scratch(call, count, nest->roles[store].width);
         for (int k = 0; k < nest->loads; k++)
             if (nest->roles[k].source == store) operands[k].start += operands[store].start;

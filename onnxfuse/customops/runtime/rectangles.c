@@ -6,6 +6,8 @@
 #include "isa.h"
 #include "tiling.h"
 
+enum { SHORT_BYTES = 256 };
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -68,11 +70,6 @@
         if (target.across == 1 && target.down == n && !across && n < 32)                                     \
             for (; rows * n >= n + 8; rows--, to += n, from += source.down)                                  \
                 for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};          \
-        /* A row of a few vectors is not worth a call. The last overlaps the one before it. */               \
-        if (target.across == 1 && across == 1 && n >= 8 && n <= 48)                                          \
-            for (; rows; rows--, to += target.down, from += source.down)                                     \
-                for (int64_t k = 0, x = 0; k < n; x = of_least(k += 8, n - 8))                               \
-                    *(T##_8 *)(to + x) = *(const T##_8 *)(from + x);                                         \
         for (; rows; rows--, to += target.down, from += source.down) {                                       \
             if (target.across != 1 || n < 8)                                                                 \
                 _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \
@@ -97,6 +94,19 @@ DEFINE_COPY(byte2)
 DEFINE_COPY(byte4)
 DEFINE_COPY(byte8)
 
+// A row of a few vectors is not worth a call. It is two moves of `part` bytes, which may overlap.
+#define COPY_IF_AT_LEAST(part)                                                                \
+    for (; bytes >= part && rows; rows--, to += target.down * width, from += source.down * width) { \
+        memcpy(to, from, part);                                                               \
+        if (bytes > part) memcpy(to + bytes - part, from + bytes - part, part);               \
+    }
+static void copy_short_rows(of_grid target, of_grid source, int64_t rows, int64_t bytes, int width) {
+    char *to = (char *)(intptr_t)target.start;
+    const char *from = (const char *)(intptr_t)source.start;
+    COPY_IF_AT_LEAST(128) COPY_IF_AT_LEAST(64) COPY_IF_AT_LEAST(32) COPY_IF_AT_LEAST(16)
+    COPY_IF_AT_LEAST(8) COPY_IF_AT_LEAST(4) COPY_IF_AT_LEAST(2)
+}
+
 static of_grid turned(of_grid grid) { return (of_grid){grid.start, grid.down, grid.across}; }
 
 static void copy(const of_grid *target, const of_grid *source, int64_t rows, int64_t n, const of_role *role) {
@@ -106,8 +116,10 @@ static void copy(const of_grid *target, const of_grid *source, int64_t rows, int
             for (int64_t k = 0; k < n; k++) place[k * to.across] = from.start + row * from.down + k * from.across;
         return;
     }
+    if (to.across == 1 && from.across == 1 && n > 1 && n * role->width <= SHORT_BYTES)
+        return copy_short_rows(to, from, rows, n * role->width, role->width);
     const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || (from.down == 1 && n <= 4));
-    const int turn = n < 8 ? rows > n && !packs : to.across != 1 && to.down == 1 && rows >= 8;
+    const int turn = n < 8 ? rows > n && !packs : to.across != 1 && to.down == 1 && (rows >= 8 || (to.across == rows && rows <= 4));
     const int64_t height = turn ? n : rows, length = turn ? rows : n;
     if (turn) to = turned(to), from = turned(from);
     if (role->width == 1) copy_byte1(to, from, height, length);
@@ -182,4 +194,8 @@ static void fold(const of_grid *to, const of_grid *from, int64_t rows, int64_t n
     (role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t)[role->fold](*to, *from, rows, n);
 }
 
-const of_rectangles OF_FOR_ISA(of_rectangles) = {copy, fold};
+static void round_totals(float *to, const double *from, int64_t n) {
+    for (int64_t k = 0; k < n; k++) to[k] = (float)from[k];
+}
+
+const of_rectangles OF_FOR_ISA(of_rectangles) = {copy, fold, round_totals};

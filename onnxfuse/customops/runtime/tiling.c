@@ -19,6 +19,7 @@ enum {
     LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
     FEW_GROUPS = 4,
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
+    LONG_ROW = 2048,  // long enough to be streamed whatever its ends, and in either direction
     PAGE = 4096,
     IN_FLIGHT = 256,  // the bytes that a loop has yet to store when it loads the next
 };
@@ -37,35 +38,60 @@ static int choose_second_axis(of_loop *loop) {
     return second;
 }
 
-// Lists a pass's operands, and says which would be staged if its tiles go to a block row by row.
+static unsigned still_axes(const of_loop *loop, int k) {
+    // What is private has no strides yet.
+    if (is_local(loop, k)) return 0;
+    unsigned axes = 0;
+    for (int axis = 0; axis < loop->rank; axis++) axes |= (unsigned)!loop->strides[k][axis] << axis;
+    return axes;
+}
+
+static int move_alike(const of_loop *loop, int a, int b) {
+    for (int axis = 0; axis < loop->rank; axis++)
+        if (loop->strides[a][axis] != loop->strides[b][axis]) return 0;
+    return is_needed(loop, a) && is_needed(loop, b);
+}
+
+// Whether an operand lies as a pass's expected variant takes it to.
+static int is_as_expected(const of_loop *loop, int k, int pass, int flat) {
+    const of_role *role = &loop->nest->roles[k];
+    if (role->fold)
+        return !flat && (loop->nest->reduces_rows ? is_reduced(loop, 0) : keeps_columns(loop) && is_reduced(loop, 1));
+    if (role->period && (flat || loop->strides[k][0] != role->period)) return 0;
+    const int leader = k + role->leader;
+    if (leader != k && !(move_alike(loop, k, leader) && loop->start[k] == loop->start[leader] + role->place * role->width))
+        return 0;
+    if (!(role->uniform >> pass & 1)) return 1;
+    if (flat) return still_axes(loop, k) == (1u << loop->rank) - 1;
+    // What is private is uniform just where it was expected to be.
+    return is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
+}
+
+// Lists a pass's operands, and says which are staged whatever the tiles.
 static void connect(of_route *route, const of_loop *loop, const of_block *blocks, int number, int flat) {
     const of_nest *nest = loop->nest;
     const of_pass *pass = &nest->pass[number];
-    int expected = !flat && !pass->once && blocks[1], folds = 0;
-    route->ports = route->loads = 0;
+    route->once = pass->once, route->flat = flat || pass->once;
+    route->ports = route->loads = route->hints = route->streams = 0;
+    int expected = blocks[1] != NULL;
     for (int k = 0; k < loop->operands; k++) {
-        const of_role *role = &nest->roles[k];
-        if (!(role->feeds & pass->stores)) continue;
+        if (!(nest->roles[k].feeds & pass->stores)) continue;
         route->port[route->ports++].operand = (uint8_t)k;
         route->loads += k < nest->loads;
-        folds |= role->fold;
-        // What is private has no strides yet. It is uniform just where it was expected to be.
-        if (role->uniform >> number & 1)
-            expected &= is_local(loop, k) ? is_reduced(loop, 0) || loop->sizes[0] == 1 : !loop->strides[k][0];
+        expected = expected && is_as_expected(loop, k, number, route->flat);
     }
-    route->hints = 0;
     for (int k = 0; k < loop->operands && nest->passes > 1; k++)
         if (nest->roles[k].ahead >> number & 1) route->port[route->ports + route->hints++].operand = (uint8_t)k;
-    expected &= !folds || (nest->reduces_rows ? is_reduced(loop, 0) : !is_reduced(loop, 0) && is_reduced(loop, 1));
     route->block = blocks[expected];
-    route->once = pass->once, route->streams = 0;
-    route->flat = flat || pass->once;
     for (of_port *port = route->port; port < route->port + route->ports; port++) {
-        const of_role *role = &nest->roles[port->operand];
-        port->narrow = expected && (role->uniform >> number & 1 || (role->fold && nest->reduces_rows));
-        port->folded = expected && role->fold && !nest->reduces_rows;
-        port->twin = 0, port->woven = 1;
-        port->staged = role->is_index || role->fold || !is_needed(loop, port->operand);
+        const int k = port->operand;
+        const of_role *role = &nest->roles[k];
+        const int is_uniform = route->block && (role->is_scalar || (expected && role->uniform >> number & 1));
+        port->collapsed = expected && role->fold ? (nest->reduces_rows ? 1 : 2) : is_uniform;
+        if (k < nest->loads && route->block && (is_uniform || !route->flat))
+            port->collapsed |= still_axes(loop, k) & ~1u;
+        port->is_bundled = expected && (role->period || role->leader);
+        port->staged = !port->is_bundled && (role->is_index || role->fold || !is_needed(loop, k));
     }
 }
 
@@ -82,15 +108,15 @@ static int is_dense(const of_loop *loop, const int64_t *strides, const int64_t *
 
 static int lies_right(const of_route *route, const of_port *port, const of_loop *loop, const int64_t *extents) {
     const int64_t *strides = loop->strides[port->operand];
-    if (route->flat) return is_dense(loop, strides, extents, route->once);
-    return port->narrow || strides[0] == 1 || loop->sizes[0] == 1;
+    if (port->is_bundled || port->collapsed & 1) return 1;
+    return route->flat ? is_dense(loop, strides, extents, route->once) : strides[0] == 1 || loop->sizes[0] == 1;
 }
 
 static int64_t staged_width(const of_tiling *tiling, const of_loop *loop) {
     int64_t bytes = 0;
     for (const of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
         for (const of_port *port = route->port; port < route->port + route->ports && !route->once; port++)
-            if (!port->narrow && !port->folded && !is_local(loop, port->operand) &&
+            if (!(port->collapsed & 1) && !(port->collapsed & 2 && loop->reduced) && !is_local(loop, port->operand) &&
                 (port->staged || !lies_right(route, port, loop, loop->sizes)))
                 bytes += loop->nest->roles[port->operand].width;
     return bytes;
@@ -128,7 +154,12 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
     extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
     const int64_t tallest = (second ? most : shared) / extents[0];
     extents[1] = even(loop->sizes[1], columns ? of_least(tallest, MOST_FOLDED) : tallest, second ? LEAST_ROWS : 1);
-    for (int axis = 2; axis < loop->rank; axis++) extents[axis] = 1;
+    // A tile that takes in the whole of the first axes goes on along the next.
+    room = extents[0] < loop->sizes[0] ? 1 : shared / extents[0];
+    for (int axis = 2; axis < loop->rank; axis++) {
+        room = extents[axis - 1] < loop->sizes[axis - 1] ? 1 : room / extents[axis - 1];
+        extents[axis] = even(loop->sizes[axis], room, 1);
+    }
 }
 
 static int64_t take(of_tiling *tiling, int64_t bytes) {
@@ -147,38 +178,32 @@ static void place_private(of_tiling *tiling, of_loop *loop, int store, int once)
                 loop->strides[k][axis] = stride;
         elements *= !is_reduced(loop, axis) ? tiling->extents[axis] : once ? 1 : loop->sizes[axis];
     }
-    tiling->place[store - nest->loads] = take(tiling, elements * nest->roles[store].width);
+    tiling->private[store - nest->loads] = take(tiling, elements * nest->roles[store].width);
 }
 
-static int move_alike(const of_loop *loop, int a, int b) {
-    const of_role *roles = loop->nest->roles;
-    for (int axis = 0; axis < loop->rank; axis++)
-        if (loop->strides[a][axis] != loop->strides[b][axis]) return 0;
-    return roles[a].width == roles[b].width && loop->start[a] && loop->start[b];
-}
-
-static int is_plain(const of_loop *loop, const of_port *port) {
-    const of_role *role = &loop->nest->roles[port->operand];
-    return port->staged && !port->narrow && !role->fold && !role->is_index && !role->is_private;
-}
-
-// Pieces of a Concat or Split often turn out to load the same elements, or to store neighbouring ones.
-static void pair_up(of_route *route, of_port *port, const of_loop *loop) {
+// A load that was staged before this one, and whose tile would hold the same elements; or null.
+// Passes share their loads, and pieces of a Concat or Split often turn out to.
+static const of_port *twin(const of_tiling *tiling, const of_route *route, const of_port *port, const of_loop *loop) {
     const int k = port->operand;
-    if (!route->block || !is_plain(loop, port)) return;
-    if (k < loop->nest->loads) {
-        for (const of_port *other = route->port; other < port && !port->twin; other++)
-            if (is_plain(loop, other) && loop->start[other->operand] == loop->start[k] && move_alike(loop, other->operand, k))
-                port->twin = 1, port->slot = other->slot;
-        return;
-    }
-    const int64_t count = loop->strides[k][0];
-    if (count < 2 || count > 4 || route->flat || port - route->port - route->loads + 1 < count) return;
-    for (int back = 1; back < count; back++)
-        if (!is_plain(loop, port - back) || !move_alike(loop, port[-back].operand, k) ||
-            loop->start[port[-back].operand] != loop->start[k] - back * loop->nest->roles[k].width)
-            return;
-    for (int back = 0; back < count; back++) port[-back].woven = back + 1 == count ? count : 0;
+    const of_role *role = &loop->nest->roles[k];
+    if (k >= loop->nest->loads || role->source >= 0) return NULL;
+    for (const of_route *earlier = tiling->route; earlier <= route; earlier++)
+        for (const of_port *other = earlier->port; other < earlier->port + earlier->loads && other != port; other++) {
+            const of_role *its = &loop->nest->roles[other->operand];
+            if (other->staged && earlier->once == route->once && other->collapsed == port->collapsed &&
+                loop->start[other->operand] == loop->start[k] && its->source < 0 && its->width == role->width &&
+                its->is_index == role->is_index && move_alike(loop, other->operand, k))
+                return other;
+        }
+    return NULL;
+}
+
+static void find_slot(of_tiling *tiling, const of_route *route, of_port *port, const of_loop *loop) {
+    const of_port *same = twin(tiling, route, port, loop);
+    const unsigned collapsed = port->collapsed | (route->once ? loop->reduced : 0);
+    int64_t bytes = loop->nest->roles[port->operand].width;
+    for (int axis = 0; axis < loop->rank; axis++) bytes *= collapsed >> axis & 1 ? 1 : tiling->extents[axis];
+    port->slot = same ? same->slot : take(tiling, OF_LINE + bytes) + OF_LINE;
 }
 
 static int is_bulk(const of_loop *loop, int k) {
@@ -191,25 +216,28 @@ static int seems_to_overtake(int64_t store, int64_t load) {
     return lead && lead < IN_FLIGHT;
 }
 
-// Whether the results are better written straight to memory. What a pass has just read is in the cache anyway.
+// Whether the results are better written straight to memory: 1 if so, and -1 if only by going backwards.
 static int streams(const of_route *route, const of_loop *loop) {
     int64_t bytes = 0;
     for (int k = 0; k < loop->operands; k++)
         if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width;
     // The lines at the ends of a row that is not a whole number of them must be fetched, and are waited for.
-    const int is_ragged = loop->sizes[0] % (OF_LINE / 4) && loop->sizes[0] < LARGEST_TILE / 4;
+    const int is_long = loop->sizes[0] >= LONG_ROW, is_ragged = !is_long && loop->sizes[0] % (OF_LINE / 4);
     if (bytes * loop->rows * loop->length < UNCACHED_BYTES || route->once || is_ragged) return 0;
+    int forwards = 1, backwards = is_long;
     for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++)
         for (int k = 0; k < loop->nest->loads; k++) {
             const int64_t to = loop->start[port->operand], from = loop->start[k];
-            if (port->staged || to == from || (is_bulk(loop, k) && seems_to_overtake(to, from))) return 0;
+            // What a pass has just read is in the cache anyway.
+            if (port->staged || to == from) return 0;
+            if (!is_bulk(loop, k) || !move_alike(loop, k, port->operand)) continue;
+            forwards &= !seems_to_overtake(to, from), backwards &= !seems_to_overtake(from, to);
         }
-    return 1;
+    return forwards ? 1 : -backwards;
 }
 
 static void lay_out(of_tiling *tiling, of_loop *loop) {
     const of_nest *nest = loop->nest;
-    int64_t elements = 1;
     tiling->groups = tiling->pieces = tiling->rows = 1;
     for (int axis = 0; axis < loop->rank; axis++) {
         const int64_t size = loop->sizes[axis], extent = tiling->extents[axis];
@@ -217,30 +245,28 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
         *(is_reduced(loop, axis) ? &tiling->pieces : &tiling->groups) *= tiling->counts[axis];
         tiling->row_strides[axis] = is_reduced(loop, axis) ? 0 : tiling->rows;
         tiling->rows *= is_reduced(loop, axis) ? 1 : extent;
-        elements *= extent;
     }
     tiling->bytes = 0;
     for (int k = nest->loads; k < loop->operands; k++)
-        if (nest->roles[k].fold) tiling->place[k - nest->loads] = take(tiling, 8 * tiling->rows);
+        if (nest->roles[k].fold) tiling->totals[k - nest->loads] = take(tiling, 8 * tiling->rows);
     tiling->totals_bytes = tiling->bytes;
 
     for (of_route *route = tiling->route; route < tiling->route + tiling->routes; route++)
         for (of_port *port = route->port; port < route->port + route->ports; port++) {
-            const of_role *role = &nest->roles[port->operand];
-            if (port->operand >= nest->loads && is_local(loop, port->operand))
-                place_private(tiling, loop, port->operand, route->once);
+            const int k = port->operand;
+            if (k >= nest->loads && is_local(loop, k)) place_private(tiling, loop, k, route->once || nest->roles[k].fold);
+            // A block that sees all that is reduced gives the finished totals.
+            if (nest->roles[k].fold && tiling->pieces == 1 && loop->reduced && loop->reduced == port->collapsed)
+                port->staged = !is_needed(loop, k);
             port->staged |= !lies_right(route, port, loop, tiling->extents);
-            // A block that sees the whole of each row gives the finished totals.
-            if (role->fold && port->narrow && tiling->pieces == 1 && !is_reduced(loop, 1))
-                port->staged = !is_needed(loop, port->operand);
-            pair_up(route, port, loop);
-            const int64_t count = route->once || port->folded ? tiling->rows : port->narrow ? tiling->extents[1] : elements;
-            if (port->staged && !port->twin) port->slot = take(tiling, OF_LINE + count * role->width) + OF_LINE;
+            if (port->staged) find_slot(tiling, route, port, loop);
         }
 }
 
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
+    // Short rows are reduced side by side, as columns.
+    if (loop->reduced == 1 && loop->sizes[0] < SHORT_REDUCED_ROW && loop->sizes[1] >= SHORT_ROW) of_move_axis(loop, 1, 0);
     const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
     const of_block *blocks = call->kernel->blocks[call->isa] + nest->first;
     const int is_short =

@@ -10,11 +10,9 @@
 typedef struct {
     uint8_t operand;
     uint8_t staged;
-    uint8_t narrow;  // whether the block touches one element of each row
-    uint8_t folded;  // whether the block folds all its rows into one
-    uint8_t twin;    // whether an earlier load has staged the same elements
-    uint8_t woven;   // how many staged stores, from this one on, take turns in memory; 0 for all but the first
-    int64_t slot;    // where in a task's memory its tile is; the line before it says what the tile holds
+    uint8_t is_bundled;  // whether the block moves it together with its leader, wherever that lies
+    uint16_t collapsed;  // a bit for each axis along which the block sees just one of its elements
+    int64_t slot;        // where in a task's memory its tile is; the line before it says what the tile holds
 } of_port;
 
 typedef struct {
@@ -36,7 +34,7 @@ typedef struct {
     // A task's memory starts with a float64 or an int64 for each row of a group, for each total.
     int64_t rows, row_strides[OF_MAX_RANK];
     int64_t totals_bytes, bytes;
-    int64_t place[OF_MAX_STORES];  // of a total's accumulators, or of a private store's elements
+    int64_t totals[OF_MAX_STORES], private[OF_MAX_STORES];  // where each store has those, and its own elements
     int routes;
     of_route route[OF_MAX_STORES];
 } of_tiling;
@@ -54,4 +52,5 @@ typedef struct {
     void (*copy)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
     // Adds contiguous rows into accumulators.
     void (*fold)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
+    void (*round)(float *to, const double *from, int64_t n);
 } of_rectangles;

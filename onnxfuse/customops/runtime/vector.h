@@ -52,6 +52,30 @@ typedef i64 mask;
         lanes;                                                                 \
     })
 
+// index(lane, ...) for each lane, as the constants that a shuffle takes.
+#define OF_LIST2(k, index, ...) index((k), __VA_ARGS__), index((k + 1), __VA_ARGS__)
+#define OF_LIST4(k, ...) OF_LIST2(k, __VA_ARGS__), OF_LIST2(k + 2, __VA_ARGS__)
+#define OF_LIST8(k, ...) OF_LIST4(k, __VA_ARGS__), OF_LIST4(k + 4, __VA_ARGS__)
+#define OF_LIST16(k, ...) OF_LIST8(k, __VA_ARGS__), OF_LIST8(k + 8, __VA_ARGS__)
+#define OF_LIST32(k, ...) OF_LIST16(k, __VA_ARGS__), OF_LIST16(k + 16, __VA_ARGS__)
+#define OF_LIST64(k, ...) OF_LIST32(k, __VA_ARGS__), OF_LIST32(k + 32, __VA_ARGS__)
+#define OF_LIST128(k, ...) OF_LIST64(k, __VA_ARGS__), OF_LIST64(k + 64, __VA_ARGS__)
+#if OF_LANES == 2
+#define OF_LIST(...) OF_LIST2(0, __VA_ARGS__)
+#elif OF_LANES == 4
+#define OF_LIST(...) OF_LIST4(0, __VA_ARGS__)
+#elif OF_LANES == 8
+#define OF_LIST(...) OF_LIST8(0, __VA_ARGS__)
+#elif OF_LANES == 16
+#define OF_LIST(...) OF_LIST16(0, __VA_ARGS__)
+#elif OF_LANES == 32
+#define OF_LIST(...) OF_LIST32(0, __VA_ARGS__)
+#elif OF_LANES == 64
+#define OF_LIST(...) OF_LIST64(0, __VA_ARGS__)
+#else
+#define OF_LIST(...) OF_LIST128(0, __VA_ARGS__)
+#endif
+
 // Subtracting zero keeps a -0.0, as adding it would not.
 #define of_const(type, number) ((OF_ELEMENT(type))(number) - (type){0})
 #define of_convert(type, a) __builtin_convertvector(a, type)
@@ -218,7 +242,7 @@ OF_APART f64 of_each_pair(double (*function)(double, double), f64 a, f64 b) {
 #define of_libm1(name, a) of_each(({ double name(double); &name; }), a)
 #define of_libm2(name, a, b) of_each_pair(({ double name(double, double); &name; }), a, b)
 
-// Moves the first `bytes` of a vector of `size` bytes, and touches no memory beyond them.
+// These move the first `bytes` of a vector of `size` bytes, and touch no memory beyond them.
 #ifdef __AVX512F__
 typedef char of_piece __attribute__((vector_size(64)));
 // A comparison makes the mask with no branch. Only in a vector of more than two registers can `left` pass a byte.
@@ -230,38 +254,28 @@ OF_INLINE uint64_t of_piece_mask(int64_t left, size_t size) {
     return __builtin_ia32_cmpb512_mask(places, bound - (of_piece){0}, 1, -1);
 }
 #define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, of_piece_mask(left, size))
-#define OF_WRITE_PIECE(to, piece, left) __builtin_ia32_storedquqi512_mask(to, piece, of_piece_mask(left, size))
 #elif defined __AVX2__
 // These masks are of whole words. Narrow elements may leave up to three bytes over.
 typedef int of_piece __attribute__((vector_size(32)));
-#define OF_WORD_ENDS ((of_piece){3, 7, 11, 15, 19, 23, 27, 31})
-#define OF_BYTES_OVER(left) {(left) & ~3, (left) - 1 - ((left) % 4 > 1), (left) - 1}
-#define OF_READ_PIECE(from, left) of_read_words(from, left, size < 4 * OF_LANES)
-#define OF_WRITE_PIECE(to, piece, left) of_write_words(to, piece, left, size < 4 * OF_LANES)
+#define OF_READ_PIECE(from, left) of_read_words(from, left, width < 4)
 
 OF_INLINE of_piece of_read_words(const void *from, int64_t left, int is_narrow) {
-    const of_piece words = __builtin_ia32_maskloadd256(from, OF_WORD_ENDS < (int)left);
+    const of_piece ends = {3, 7, 11, 15, 19, 23, 27, 31};
+    const of_piece words = __builtin_ia32_maskloadd256(from, ends < (int)left);
     if (!is_narrow || left % 4 <= 0 || left > OF_REGISTER) return words;
-    const int64_t places[] = OF_BYTES_OVER(left);
+    const int64_t places[] = {left & ~3, left - 1 - (left % 4 > 1), left - 1};
     int rest = 0;
     for (int k = 0; k < 3; k++) rest |= ((const uint8_t *)from)[places[k]] << places[k] % 4 * 8;
-    return words | (rest & (OF_WORD_ENDS == (int)(left | 3)));
-}
-
-OF_INLINE void of_write_words(void *to, of_piece piece, int64_t left, int is_narrow) {
-    __builtin_ia32_maskstored256(to, OF_WORD_ENDS < (int)left, piece);
-    if (!is_narrow || left % 4 <= 0 || left > OF_REGISTER) return;
-    const int64_t places[] = OF_BYTES_OVER(left);
-    for (int k = 0; k < 3; k++) ((char *)to)[places[k]] = ((const char *)&piece)[places[k]];
+    return words | (rest & (ends == (int)(left | 3)));
 }
 #endif
 
-OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t bytes, int whole) {
+OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t bytes, int64_t width, int whole) {
 #ifdef __AVX2__
     if (!whole) {
         OF_EACH_REGISTER(size) {
             const of_piece piece = OF_READ_PIECE((const void *)(from + at), bytes - (int64_t)at);
-            OF_COPY_REGISTER(vector + at, &piece, size);
+            OF_COPY_REGISTER(vector + at, &piece, size - at);
         }
         return;
     }
@@ -269,18 +283,19 @@ OF_INLINE void of_read(char *vector, size_t size, const char *from, int64_t byte
     __builtin_memcpy(vector, from, whole ? size : (size_t)bytes);
 }
 
-OF_INLINE void of_write(const char *vector, size_t size, char *to, int64_t bytes, int whole) {
-#ifdef __AVX2__
-    if (!whole) {
-        OF_EACH_REGISTER(size) {
-            of_piece piece = {0};
-            OF_COPY_REGISTER(&piece, vector + at, size);
-            OF_WRITE_PIECE((void *)(to + at), piece, bytes - (int64_t)at);
-        }
-        return;
+OF_INLINE void of_write(const char *vector, size_t size, char *to, int64_t bytes, int64_t width, int whole) {
+    if (whole) return (void)__builtin_memcpy(to, vector, size);
+#ifdef __AVX512F__
+    OF_EACH_REGISTER(size) {
+        of_piece piece = {0};
+        OF_COPY_REGISTER(&piece, vector + at, size - at);
+        __builtin_ia32_storedquqi512_mask((void *)(to + at), piece, of_piece_mask(bytes - (int64_t)at, size));
     }
+#else
+    // AMD's masked stores are slow. These branches go the same way for each row.
+    _Pragma("GCC unroll 16") for (size_t part = 256; part >= (size_t)width; part /= 2)
+        if (part <= size && bytes & part) __builtin_memcpy(to, vector, part), to += part, vector += part;
 #endif
-    __builtin_memcpy(to, vector, whole ? size : (size_t)bytes);
 }
 
 // In a row's loop, `first` is the index of a vector's first lane and `count` is how many lanes are in use.
@@ -293,18 +308,18 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
         __builtin_memcpy(&element, row, sizeof element);  \
         of_const(type, element);                          \
     })
-#define of_load(type, row)                                                                  \
-    ({                                                                                      \
-        type loaded = {0};                                                                  \
-        const int64_t width = sizeof loaded[0];                                             \
-        of_read((char *)&loaded, sizeof loaded, (row) + first * width, count * width, whole); \
-        loaded;                                                                             \
+#define of_load(type, row)                                                                         \
+    ({                                                                                             \
+        type loaded = {0};                                                                         \
+        const int64_t width = sizeof loaded[0];                                                    \
+        of_read((char *)&loaded, sizeof loaded, (row) + first * width, count * width, width, whole); \
+        loaded;                                                                                    \
     })
-#define of_store(row, value)                                                                 \
-    do {                                                                                     \
-        const __typeof__(value) stored = value;                                              \
-        const int64_t width = sizeof stored[0];                                              \
-        of_write((const char *)&stored, sizeof stored, (row) + first * width, count * width, whole); \
+#define of_store(row, value)                                                                              \
+    do {                                                                                                  \
+        const __typeof__(value) stored = value;                                                           \
+        const int64_t width = sizeof stored[0];                                                           \
+        of_write((const char *)&stored, sizeof stored, (row) + first * width, count * width, width, whole); \
     } while (0)
 
 // A store of whole cache lines need not fetch them first. The empty statement keeps the address, and the test
@@ -334,6 +349,25 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 #define of_stream of_store
 #endif
 
+// In a row where `period` channels take turns, a vector of each lies in that many parts.
+#define OF_IN_PART(period, part, ...)                                                            \
+    ({                                                                                           \
+        const int64_t start = first * period + part * OF_LANES, left = count * period - part * OF_LANES; \
+        const int64_t first = start, count = of_most(of_least(left, OF_LANES), 0);               \
+        __VA_ARGS__;                                                                             \
+    })
+#define OF_PART(type, row, period, part) (part < period ? OF_IN_PART(period, part, of_load(type, row)) : (type){0})
+#define OF_PARTED(lane, period, place) ((lane) * period + place)
+#define OF_JOINED(lane, period, part) ((lane + part * OF_LANES) % period * OF_LANES + (lane + part * OF_LANES) / period)
+#define OF_PAIR(a, b) __builtin_shufflevector(a, b, OF_LIST(OF_PARTED, 1, 0), OF_LIST(OF_PARTED, 1, OF_LANES))
+#define of_load_channel(type, row, period, place)                                                  \
+    __builtin_shufflevector(OF_PAIR(OF_PART(type, row, period, 0), OF_PART(type, row, period, 1)), \
+                            OF_PAIR(OF_PART(type, row, period, 2), OF_PART(type, row, period, 3)), \
+                            OF_LIST(OF_PARTED, period, place))
+#define of_store_part(row, period, part, a, b, c, d) \
+    OF_IN_PART(period, part,                         \
+               of_stream(row, __builtin_shufflevector(OF_PAIR(a, b), OF_PAIR(c, d), OF_LIST(OF_JOINED, period, part))))
+
 #define of_prefetch(type, row) \
     for (size_t at = 0; whole && at < sizeof(type); at += OF_LINE) __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
 
@@ -353,7 +387,7 @@ OF_INLINE mask of_in_use(int64_t count) {
         type fetched = {0};                                                                        \
         if (at[0] < end[0] && at[0] + count <= end[0] && !of_any(apart & of_in_use(count))) {      \
             const char *const run = (const char *)(from + at[0]);                                  \
-            of_read((char *)&fetched, sizeof fetched, run, count * sizeof *from, count == OF_LANES); \
+            of_read((char *)&fetched, sizeof fetched, run, count * sizeof *from, sizeof *from, count == OF_LANES); \
         } else if (end[0]) {                                                                       \
             const u64 inside = of_select(of_less(at, end), at, (u64){0});                          \
             fetched = OF_BY_LANE(fetched, from[inside[lane]]);                                     \
@@ -375,18 +409,21 @@ OF_INLINE mask of_in_use(int64_t count) {
         __builtin_memcpy(to, &total, sizeof total[0]);                               \
     } while (0)
 
-// The statements run on whole vectors, and on partial ones at the ends of the row. A long row starts with
-// a partial one if that aligns `anchor`, the row of a store whose elements have `width` bytes.
-#define OF_FOR_EACH_VECTOR(n, anchor, width, ...)                                              \
-    for (int64_t first = 0, head = (n) < 16 * OF_LANES ? 0 : -(uintptr_t)(anchor) % OF_LINE / (width) % OF_LANES;; head = 0) { \
-        if (!head)                                                                             \
-            for (; first + OF_LANES <= (n); first += OF_LANES) {                               \
-                enum { whole = 1 };                                                            \
-                __VA_ARGS__                                                                    \
-            }                                                                                  \
-        if (first == (n)) break;                                                               \
+// The rows that a block takes together when it reduces columns.
+enum { OF_BAND = 8 };
+
+// The statements run on whole vectors, which go `backwards` if need be, and on partial ones at the ends of the row.
+// A long row starts with a partial one if that aligns `anchor`, the row of a store whose elements have `width` bytes.
+#define OF_FOR_EACH_VECTOR(n, anchor, width, backwards, ...)                                   \
+    for (int64_t done = 0, head = (n) < 16 * OF_LANES ? 0 : -(uintptr_t)(anchor) % OF_LINE / (width) % OF_LANES;; head = 0) { \
+        const int64_t span = head ? 0 : ((n) - done) & -OF_LANES, step = (backwards) ? -OF_LANES : OF_LANES; \
+        for (int64_t first = (backwards) ? done + span + step : done, end = (backwards) ? done + step : done + span; first != end; first += step) { \
+            enum { whole = 1 };                                                                \
+            __VA_ARGS__                                                                        \
+        }                                                                                      \
+        if ((done += span) == (n)) break;                                                      \
         enum { whole = 0 };                                                                    \
-        const int64_t count = head ? head : (n) - first;                                       \
+        const int64_t first = done, count = head ? head : (n) - first;                         \
         __VA_ARGS__                                                                            \
-        first += count;                                                                        \
+        done += count;                                                                         \
     }

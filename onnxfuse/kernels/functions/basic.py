@@ -97,6 +97,8 @@ def _extremum(limit: Callable[[Value, Value], Value]) -> Definition:
     extremum.when(lambda a, b: _never_nan(a))(lambda a, b: limit(b, a))
     # Equal operands differ only when they are zeros.
     extremum.when(lambda a, b: _never_nan(b) and b.number != 0)(limit)
+    # The choice is made outside a loop that does not change `a`, and then two instructions are left.
+    extremum.when(lambda a, b: b.op != "const")(lambda a, b: limit(b, a) - select(is_nan(a), a, 0))
     return extremum
 
 

@@ -1,4 +1,4 @@
-"""exp, log, and the functions built on them. The float32 forms are branch-free, special values included."""
+"""exp, log, and the functions built on them. The float32 forms handle special values too."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ from onnxfuse.kernels.functions.basic import (
     libm,
     mad,
     polynomial,
+    rarely,
     ratio,
     select,
     sqrt,
 )
-from onnxfuse.kernels.ir import Operand, Routine, Value, const
+from onnxfuse.kernels.ir import Operand, Routine, Value, apply, const
 
 exp, expm1, log, log1p, erf, erfc = map(libm, ["exp", "expm1", "log", "log1p", "erf", "erfc"])
 sinh, cosh, tanh, asinh, acosh, atanh = map(libm, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
@@ -38,6 +39,8 @@ ROUNDER = 1.5 * 2**23
 RAISE = 64
 # That power has no bits left here, so exp is 0 with no underflow, which some CPUs are slow at.
 VANISHING = -(127 + RAISE) * LN2
+# As many doublings as float32's denormals span, and one for rounding.
+LOWER = 24
 # float32's erf is 1 from here on.
 ERF_LIMIT = 4.0
 
@@ -81,10 +84,13 @@ def _small_expm1(r: Value) -> Value:
     return mad(r * r, polynomial(r, coefficients.EXP), r)
 
 
-def _moderate_expm1(x: Value) -> Value:
-    """exp(x) - 1, for |x| < 88."""
-    n, scale = _nearest(x, 1 / LN2)
-    return mad(scale, _small_expm1(_rest(x, n)), scale - 1)
+def logistic(x: Value) -> Value:
+    """float32 1 / (1 + exp(-x)), with both sides lowered so that exp fits until the quotient is 0."""
+    x = clamp(x, -(128 + LOWER) * LN2, 20)
+    n, scale = _nearest(x, -1 / LN2, -LOWER)
+    mirrored = [term * (-1) ** power for power, term in enumerate((1, *coefficients.SHORT_EXP))]
+    rest = mad(n, LN2 - LN2_HIGH, mad(n, LN2_HIGH, x))
+    return 2.0**-LOWER / mad(polynomial(rest, mirrored), scale, 2.0**-LOWER)
 
 
 def small_exp2m1(f: Value) -> Value:
@@ -99,13 +105,16 @@ def _exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """exp(x) for x <= 0."""
+    """exp(x) for a difference x <= 0. Its error is 2.5 ULP, and a tenth of what rounding x may cost."""
     return _exp_of_negative(x) if single(x) else exp(x)
 
 
 @Routine
 def _exp_of_negative(x: Value) -> Value:
-    return low_exp(x)
+    x = at_least(x, VANISHING)
+    n, scale = _nearest(x, 1 / LN2, RAISE)
+    lowered = [term * 2.0**-RAISE for term in (1, *coefficients.SHORT_EXP)]
+    return polynomial(apply("fma", n, -LN2, x), lowered) * scale
 
 
 @expm1.when(single)
@@ -116,13 +125,17 @@ def _expm1(x: Value) -> Value:
     return select(absolute(x) < 2**-25, x, 2 * mad(half, _small_expm1(r), half - 0.5))
 
 
+def _split_normal(x: Value) -> tuple[Value, Value]:
+    pattern = bitcast(x, I32)
+    n = (pattern - bitcast(const(math.sqrt(0.5), F32), I32)) >> 23
+    return convert(n, F32), bitcast(pattern - (n << 23), F32)
+
+
 def split(x: Value) -> tuple[Value, Value]:
     """(n, m) with x = 2**n m and m within [sqrt(1/2), sqrt(2)), for a positive finite x."""
     denormal = x < 2**-126
-    pattern = bitcast(select(denormal, x * 2**24, x), I32)
-    n = (pattern - bitcast(const(math.sqrt(0.5), F32), I32)) >> 23
-    whole = convert(n, F32)
-    return select(denormal, whole - 24, whole), bitcast(pattern - (n << 23), F32)
+    n, m = _split_normal(select(denormal, x * 2**24, x))
+    return select(denormal, n - 24, n), m
 
 
 def log_or_limit(x: Value, usual: Value) -> Value:
@@ -131,24 +144,29 @@ def log_or_limit(x: Value, usual: Value) -> Value:
     return select((x > 0) & (x < math.inf), usual, otherwise)
 
 
-def _corrected_log(x: Value, correction: Value | None = None) -> Value:
-    n, m = split(x)
+def _log_of_parts(n: Value, m: Value, correction: Value | None = None) -> Value:
     f = m - 1
     small = n * (LN2 - LN2_HIGH) if correction is None else mad(n, LN2 - LN2_HIGH, correction)
-    return log_or_limit(x, mad(n, LN2_HIGH, mad(f * f, polynomial(f, coefficients.LOG), small) + f))
+    return mad(n, LN2_HIGH, mad(f * f, polynomial(f, coefficients.LOG), small) + f)
+
+
+@Routine
+def _any_log(x: Value) -> Value:
+    return log_or_limit(x, _log_of_parts(*split(x)))
 
 
 @log.when(single)
 @Routine
 def _log(x: Value) -> Value:
-    return _corrected_log(x)
+    # Adding 1 to the exponent takes all but the positive normal numbers below 2.
+    return rarely(bitcast(x, I32) + (1 << 23) < 2 << 23, _log_of_parts(*_split_normal(x)), _any_log, x)
 
 
 @log1p.when(single)
 @Routine
 def _log1p(x: Value) -> Value:
     u = 1 + x
-    return select(equal(x, 0), x, _corrected_log(u, (x - (u - 1)) / u))
+    return select(equal(x, 0), x, log_or_limit(u, _log_of_parts(*_split_normal(u), (x - (u - 1)) / u)))
 
 
 @erf.when(single)
@@ -160,18 +178,23 @@ def _erf(x: Value) -> Value:
     return copysign(mad(scale, small_exp2m1(mad(a, slope, -n)), scale - 1), x)
 
 
-def normal_tail(a: Value) -> Value:
-    """float32 erfc(a / sqrt 2) / 2 for a >= 0, to an absolute accuracy. It ends at 0."""
+def minus_normal_tail(start: Value, a: Value) -> Value:
+    """float32 start - erfc(a / sqrt 2) / 2 for a >= 0, to an absolute accuracy. The tail ends at 0."""
     t = at_least(a * polynomial(a, coefficients.NORMAL), -126)
     n, scale = _nearest(t, 1, -1)
-    return scale * polynomial(t - n, (1, *coefficients.EXP2))
+    return mad(scale, polynomial(t - n, [-term for term in (1, *coefficients.SHORT_EXP2)]), start)
 
 
 @tanh.when(single)
 @Routine
 def _tanh(x: Value) -> Value:
-    t = _moderate_expm1(2 * at_most(absolute(x), 10))
-    return copysign(ratio(t, t + 2), x)
+    """h / (h + 1), where h = expm1(2x) / 2. The larger x is, the less an error in reducing it shows."""
+    a = at_most(absolute(x), 10)
+    n, scale = _nearest(a, 2 / LN2)
+    r = mad(n, -LN2 / 2, a)
+    small = mad(r * r, polynomial(r, [term * 2**power for power, term in enumerate(coefficients.EXP, 1)]), r)
+    h = mad(scale, small, mad(scale, 0.5, -0.5))
+    return copysign(ratio(h, h + 1), x)
 
 
 @cosh.when(single)

@@ -1,14 +1,32 @@
-"""The smooth gates that activations are made of."""
+"""The gates that activations are made of."""
 
 from __future__ import annotations
 
 import math
 
 from onnxfuse.kernels.definitions import Definition, single
+from onnxfuse.kernels.dtypes import F32, I32
 from onnxfuse.kernels.functions import coefficients
-from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, mad, polynomial, ratio, select
-from onnxfuse.kernels.functions.exponential import erfc, exp, log1p, low_exp, normal_tail, tanh
-from onnxfuse.kernels.ir import Routine, Value
+from onnxfuse.kernels.functions.basic import (
+    absolute,
+    at_least,
+    at_most,
+    bitcast,
+    mad,
+    polynomial,
+    ratio,
+    select,
+)
+from onnxfuse.kernels.functions.exponential import (
+    erfc,
+    exp,
+    log1p,
+    logistic,
+    low_exp,
+    minus_normal_tail,
+    tanh,
+)
+from onnxfuse.kernels.ir import Routine, Value, const
 
 # exp(x) is a float32 denormal long before x exp(x) is. Held this many doublings higher, it keeps its bits.
 HEADROOM = 16
@@ -16,6 +34,16 @@ HEADROOM = 16
 
 def _decay(x: Value, doublings: int = 0) -> Value:
     return low_exp(-absolute(x), doublings)
+
+
+@Definition
+def leaky(x: Value, slope: Value) -> Value:
+    return select(x > 0, x, x * slope)
+
+
+@leaky.when(lambda x, slope: slope.op == "const" and 0 < slope.number < 1)
+def _gently_leaky(x: Value, slope: Value) -> Value:
+    return at_least(x, x * slope)
 
 
 @Definition
@@ -27,8 +55,7 @@ def sigmoid(x: Value) -> Value:
 @sigmoid.when(single)
 @Routine
 def _sigmoid(x: Value) -> Value:
-    e = _decay(x)
-    return ratio(select(x < 0, e, 1), 1 + e)
+    return logistic(x)
 
 
 @Definition
@@ -97,8 +124,8 @@ def gelu(x: Value) -> Value:
 @gelu.when(single)
 @Routine
 def _gelu(x: Value) -> Value:
-    tail = normal_tail(absolute(x))
-    return x * select(x < 0, tail, 1 - tail)
+    a = absolute(x)
+    return a * minus_normal_tail(select(bitcast(x, I32) < 0, -0.0, const(1, F32)), a)
 
 
 def tanh_gelu(x: Value) -> Value:

@@ -8,7 +8,7 @@ from onnxfuse.kernels.functions import gates
 from onnxfuse.kernels.functions.basic import absolute, at_most, clamp, convert, select
 from onnxfuse.kernels.functions.casts import cast
 from onnxfuse.kernels.functions.exponential import expm1
-from onnxfuse.kernels.ir import Operand, Value
+from onnxfuse.kernels.ir import Operand, Value, alike
 from onnxfuse.kernels.ops.table import MICROSOFT, op
 
 op("Sigmoid")(gates.sigmoid)
@@ -24,7 +24,7 @@ def relu(x: Value) -> Value:
 @op("LeakyRelu")
 @op("PRelu", since=7)
 def leaky_relu(x: Value, alpha: Operand = 0.01) -> Value:
-    return select(x > 0, x, x * alpha)
+    return gates.leaky(*alike(x, alpha))
 
 
 @op("ThresholdedRelu", since=10)

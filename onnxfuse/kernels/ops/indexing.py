@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from onnxfuse.errors import Unsupported
 from onnxfuse.format.body import Constant
 from onnxfuse.kernels.dtypes import F32, F64, HALVES, I64
@@ -14,6 +16,7 @@ from onnxfuse.kernels.sizes import (
     HUGE,
     ONE,
     ZERO,
+    Shape,
     all_of,
     any_of,
     choose,
@@ -28,6 +31,9 @@ from onnxfuse.kernels.sizes import (
     whole,
 )
 from onnxfuse.kernels.tensors import Tensor, each, joined
+
+# Each goes lane by lane. More of them could cost more than computing the whole tensor.
+MAX_FETCHES = 4
 
 
 def _in_range(index: Value, size: Value) -> Value:
@@ -59,15 +65,42 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 @tensor_op("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-    axis, strides = x.axis(axis), dense(x.shape)
+    axis = x.axis(axis)
     if indices.rank != x.rank:
         raise Unsupported("its operands differ in rank")
     for k, (own, size) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if k != axis:
             x.graph.require(own <= size, "its indices have size {}, and its data only {}", own, size)
-    others = x.graph.index(indices.shape, (*strides[:axis], ZERO, *strides[axis + 1 :]))
     checked = each(_in_range, indices, x.graph.known(x.shape[axis]))
-    return x.taken(checked * x.graph.known(strides[axis]) + others)
+
+    def taken(source: Tensor) -> Tensor:
+        strides = (ZERO,) * (x.rank - source.rank) + dense(source.shape)
+        others = x.graph.index(indices.shape, (*strides[:axis], ZERO, *strides[axis + 1 :]))
+        return source.taken(checked * x.graph.known(strides[axis]) + others)
+
+    return _taken_early(x, taken, indices.shape)
+
+
+def _taken_early(x: Tensor, taken: Callable[[Tensor], Tensor], shape: Shape) -> Tensor:
+    """Elementwise ops run on just the elements that are taken, if all that they read is in memory anyway."""
+    cone = {x}
+    for tensor in reversed(x.graph.tensors):
+        if tensor in cone and tensor.op == "map":
+            cone.update(
+                operand for operand in tensor.operands if any(size is not ONE for size in operand.shape)
+            )
+    sources = [tensor for tensor in cone if tensor.op != "map"]
+    if not 0 < len(sources) <= MAX_FETCHES or any(tensor.op not in ("input", "reduce") for tensor in sources):
+        return taken(x)
+    new: dict[Tensor, Tensor] = {}
+    for tensor in [tensor for tensor in x.graph.tensors if tensor in cone]:
+        operands = [new.get(operand, operand) for operand in tensor.operands]
+        new[tensor] = (
+            taken(tensor)
+            if tensor in sources
+            else x.graph.add("map", tensor.dtype, shape, operands, tensor.attr)
+        )
+    return new[x]
 
 
 def _reflected(index: Value, size: Value) -> Value:

@@ -1,0 +1,139 @@
+"""One pass over rows as the statements of a C function: kernel.h's `of_block`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxfuse.kernels.cpu.bundles import MAX_PERIOD, Seat, seats
+from onnxfuse.kernels.dtypes import SHORT_NAMES, width
+from onnxfuse.kernels.ir import Value, make
+from onnxfuse.kernels.nests import Nest, Pass
+from onnxfuse.kernels.stages import Stage
+from onnxfuse.kernels.statements import Statements, indented
+
+type Pointers = Sequence[tuple[int, str]]
+
+
+def needs_block(nest: Nest, each: Pass, expected: bool) -> bool:
+    """A pass that computes nothing is left to the runtime's own loops, unless a block does better."""
+    sums_rows = nest.reduces_rows and any(stage.fold for stage in each.stages)
+    shuffles = any(seat.period for seat in seats(nest).values())
+    return (expected and (sums_rows or shuffles)) or any(stage.value.op != "load" for stage in each.stages)
+
+
+class Block:
+    """Its operands are the pass's own: loads, stores, and what it prefetches, each in the nest's order."""
+
+    def __init__(self, nest: Nest, each: Pass, expected: bool) -> None:
+        self._nest, self._each = nest, each
+        self._statements = Statements(nest.traps)
+        self._uniform = nest.uniform(each) if expected else nest.steady([])
+        self._seats = seats(nest) if expected else {x: Seat(x) for x in nest.operands}
+        self._totals = {stage: stage.fold for stage in each.stages if expected and stage.fold}
+        self._pointers = {x: f"in{k}" for k, x in enumerate(x for x in nest.loads if x in each.loads)}
+        self._pointers |= {stage.target: f"out{k}" for k, stage in enumerate(each.stages)}
+
+    def lines(self) -> list[str]:
+        before, inside = (
+            [line for value in place for line in self._declare(value)]
+            for place in self._each.places(self._uniform)
+        )
+        ahead = {x: f"ahead{k}" for k, x in enumerate(self._nest.prefetched(self._each))}
+        inside += [f"of_prefetch({SHORT_NAMES[x.dtype]}, {pointer});" for x, pointer in ahead.items()]
+        stores = [stage for stage in self._each.stages if stage not in self._totals]
+        inside += [line for stage in stores for line in self._store(stage)]
+        pointers = list(enumerate([*self._pointers.values(), *ahead.values()]))
+        if self._totals and not self._nest.reduces_rows:
+            loop = self._by_columns(pointers, before + inside)
+        else:
+            loop = self._by_rows(pointers, before, inside)
+        return ["uint64_t faults = 0;", *loop, "return faults;"]
+
+    def _by_rows(self, pointers: Pointers, before: list[str], inside: list[str]) -> list[str]:
+        after = []
+        for stage, fold in self._totals.items():
+            total, identity, combining, combined = self._total(stage)
+            before.append(f"{SHORT_NAMES[stage.value.dtype]} {total} = {identity};")
+            inside += [*combining, f"of_update({total}, {combined});"]
+            after.append(f"of_store_total({self._pointers[stage.target]}, {fold.value}, {total});")
+        # A lane's share of a total must not depend on where the row lies in memory.
+        last = self._each.stages[-1].target
+        anchor = (
+            "0, 1" if after or self._seats[last].period else f"{self._pointers[last]}, {width(last.dtype)}"
+        )
+        backwards = "0" if after or self._each is not self._nest.passes[-1] else "streams < 0"
+        row = [*before, f"OF_FOR_EACH_VECTOR(n, {anchor}, {backwards},", *indented(inside), ")", *after]
+        return [
+            f"char {', '.join(f'*{pointer} = data[{k}]' for k, pointer in pointers)};",
+            "for (int64_t row = 0; row < rows; row++) {",
+            *indented([*row, f"{', '.join(f'{pointer} += strides[{k}]' for k, pointer in pointers)};"]),
+            "}",
+        ]
+
+    def _by_columns(self, pointers: Pointers, inside: list[str]) -> list[str]:
+        """Each vector of totals stays in registers for a band of rows.
+
+        Those lie far apart, so that the next band goes on where each ended, as a CPU's prefetcher expects.
+        """
+        before, after = [], []
+        for stage in self._totals:
+            total, identity, combining, combined = self._total(stage)
+            dtype, pointer = SHORT_NAMES[stage.value.dtype], self._pointers[stage.target]
+            before.append(f"{dtype} {total} = top ? of_load({dtype}, {pointer}) : {identity};")
+            inside += [*combining, f"{total} = {combined};"]
+            after.append(f"of_store({pointer}, {total});")
+        still = {self._pointers[stage.target] for stage in self._totals}
+        moves = ", ".join(f"{pointer} += down{k}" for k, pointer in pointers if pointer not in still)
+        band = [
+            f"char {', '.join(f'*{pointer} = top{k}' for k, pointer in pointers)};",
+            *before,
+            f"for (int64_t row = top; row < rows; row += bands, {moves or 0}) {{",
+            *indented(inside),
+            "}",
+            *after,
+        ]
+        return [
+            "const int64_t bands = of_parts(rows, OF_BAND);",
+            f"const int64_t {', '.join(f'down{k} = bands * strides[{k}]' for k, _ in pointers)};",
+            "for (int64_t top = 0; top < bands; top++) {",
+            *indented(
+                [
+                    f"char {', '.join(f'*top{k} = data[{k}] + top * strides[{k}]' for k, _ in pointers)};",
+                    "OF_FOR_EACH_VECTOR(n, 0, 1, 0,",
+                    *indented(band),
+                    ")",
+                ]
+            ),
+            "}",
+        ]
+
+    def _declare(self, value: Value) -> list[str]:
+        if value.op != "load":
+            return self._statements.declare(value)
+        leader, place, period = self._seats[value]
+        source = f"{SHORT_NAMES[value.dtype]}, {self._pointers[leader]}"
+        if period:
+            return self._statements.declare(value, f"of_load_channel({source}, {period}, {place})")
+        return self._statements.declare(
+            value, f"{'of_uniform' if value in self._uniform else 'of_load'}({source})"
+        )
+
+    def _store(self, stage: Stage) -> list[str]:
+        leader, place, period = self._seats[stage.target]
+        if not period:
+            macro = "of_stream" if self._each is self._nest.passes[-1] else "of_store"
+            return [f"{macro}({self._pointers[leader]}, {self._statements[stage.value]});"]
+        together = (other for other in self._each.stages if self._seats[other.target].leader is leader)
+        channels = {self._seats[other.target].place: self._statements[other.value] for other in together}
+        listed = ", ".join(channels[k % period] for k in range(MAX_PERIOD))
+        return [f"of_store_part({self._pointers[leader]}, {period}, {place}, {listed});"]
+
+    def _total(self, stage: Stage) -> tuple[str, str, list[str], str]:
+        """Its variable and first value; and the statements that add an element, with their result."""
+        number = self._each.stages.index(stage)
+        total = make("param", stage.value.dtype, (), number)
+        self._statements.bind(total, f"total{number}")
+        combined = self._totals[stage].combine(total, stage.value)
+        combining = self._statements.compute([combined])
+        identity = self._statements[self._totals[stage].identity(total.dtype)]
+        return self._statements[total], identity, combining, self._statements[combined]
