@@ -83,7 +83,10 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
     jobs: list[Job] = [
         partial(toolchain.compile, source, _SHORT_LOOPS) for source in [*sources, *files.values()]
     ]
-    return jobs + [partial(toolchain.compile, vectorised, flags) for flags in toolchain.isas.values()]
+    return jobs + [
+        partial(toolchain.compile, vectorised, (*flags, "-fno-unroll-loops"))
+        for flags in toolchain.isas.values()
+    ]
 
 
 def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:

@@ -31,7 +31,7 @@ MAX_TRAPS = 64  # a block returns a bit for each
 MAX_STRIDES = 450  # what fits the 4 KB of a CUDA kernel's parameters
 # Axes of equal size can be lined up in many ways. The first few are tried.
 MAX_ALIGNMENTS = 24
-SHORT_ROW, SHORT_REDUCED_ROW = 32, 12  # as in tiling.c
+SHORT_ROW, SHORT_REDUCED_ROW = 32, 16  # as in tiling.c
 
 
 @dataclass(frozen=True)

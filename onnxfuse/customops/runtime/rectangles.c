@@ -164,9 +164,6 @@ enum { LANES = 32, DEPTH = 32 };
         if (sizeof(T) == 4 && !target.across && target.down == 1 && source.down == n && n < LANES) {         \
             Wide *to = (Wide *)(intptr_t)target.start;                                                       \
             const T *from = (const T *)(intptr_t)source.start;                                               \
-            if (n == 2) return name##_short(to, from, rows, 2);                                              \
-            if (n == 3) return name##_short(to, from, rows, 3);                                              \
-            if (n == 4) return name##_short(to, from, rows, 4);                                              \
             return name##_short(to, from, rows, (int)n);                                                     \
         }                                                                                                    \
         const int64_t depth = target.across && !target.down ? DEPTH : 1;                                     \

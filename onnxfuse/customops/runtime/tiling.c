@@ -4,7 +4,7 @@
 
 enum {
     SHORT_ROW = 32,          // below this, a row leaves too many lanes idle, and rows are joined
-    SHORT_REDUCED_ROW = 12,  // joined rows must be reduced element by element, so that pays later
+    SHORT_REDUCED_ROW = 16,  // rows that are reduced must be transposed instead, so that pays later
     STAGED_BYTES = 64 * 1024,
     // In elements. The passes over a tile of short rows share it in the first cache.
     SMALLEST_TILE = 256,

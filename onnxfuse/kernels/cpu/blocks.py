@@ -16,9 +16,9 @@ type Pointers = Sequence[tuple[int, str]]
 
 def needs_block(nest: Nest, each: Pass, expected: bool) -> bool:
     """A pass that computes nothing is left to the runtime's own loops, unless a block does better."""
-    sums_rows = nest.reduces_rows and any(stage.fold for stage in each.stages)
+    reduces = any(stage.fold for stage in each.stages)
     shuffles = any(seat.period for seat in seats(nest).values())
-    return (expected and (sums_rows or shuffles)) or any(stage.value.op != "load" for stage in each.stages)
+    return (expected and (reduces or shuffles)) or any(stage.value.op != "load" for stage in each.stages)
 
 
 class Block:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onnxfuse.kernels.cpu.blocks import Block, needs_block
 from onnxfuse.kernels.dtypes import I64, width
-from onnxfuse.kernels.ir import Value, with_routines, work
+from onnxfuse.kernels.ir import Value, work
 from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import formula, function, routines
 
@@ -70,7 +70,7 @@ def _widest(values: Sequence[Value]) -> int:
 def _has_long_chains(kernel: Kernel) -> bool:
     """Whether it mostly waits for the steps of polynomials, in rows that fill the widest vectors.
 
-    A total or a branch in the same loop leaves no registers for more chains.
+    A total in the same loop leaves no registers for more chains.
     """
     waiting = [
         (nest, each)
@@ -81,6 +81,5 @@ def _has_long_chains(kernel: Kernel) -> bool:
     return bool(waiting) and all(
         any(nest.sizes[axis] >= LONG_ROW for axis in nest.long_axes[-1:])
         and not any(stage.fold for stage in each.stages)
-        and not any(value.op == "rare" for value in with_routines(each.values))
         for nest, each in waiting
     )
