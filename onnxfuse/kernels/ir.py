@@ -33,7 +33,7 @@ from onnx_ir import DataType
 
 from onnxfuse.errors import Unsupported
 from onnxfuse.kernels.dtypes import BOOL, SHORT_NAMES, width
-from onnxfuse.kernels.primitives import PRIMITIVES
+from onnxfuse.kernels.primitives import PRIMITIVES, WIDE_CAST
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -221,9 +221,17 @@ def work(values: Iterable[Value]) -> int:
     for value in values:
         if value.op == "call":
             total += work(walk([value.attr.traced(value.args)]))
+        elif value.op == "convert" and _is_wide_cast(value.dtype, value.args[0].dtype):
+            total += WIDE_CAST
         elif value.op in PRIMITIVES:
             total += PRIMITIVES[value.op].work * (2 if width(value.dtype) == 8 else 1)
     return total
+
+
+def _is_wide_cast(*dtypes: DataType) -> bool:
+    return any(t.is_floating_point() for t in dtypes) and any(
+        t.is_integer() and width(t) == 8 for t in dtypes
+    )
 
 
 def with_routines(values: Iterable[Value]) -> list[Value]:

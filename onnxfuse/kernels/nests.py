@@ -310,11 +310,9 @@ class _Draft:
         return [ordered[long.index(axis)] if axis in long else axis for axis in range(len(sizes))]
 
     def _has_short_rows(self, axes: Sequence[int]) -> bool:
-        """Whether it reduces just the last of these axes, and had better take its rows side by side."""
-        if len(axes) < 2 or self.reduced != frozenset(axes[-1:]):
-            return False
-        *kept, length = (self.shape[axis] for axis in axes)
-        return self.example[length] < SHORT_REDUCED_ROW and self.example.count(kept) >= SHORT_ROW
+        """Whether it reduces, and its last axis is so short that vectors had better run along the others."""
+        *outer, length = self.example.of(self.shape[axis] for axis in axes) or [1]
+        return bool(self.reduced) and length < SHORT_REDUCED_ROW <= math.prod(outer)
 
     def finish(self) -> Nest:
         order = self._order()

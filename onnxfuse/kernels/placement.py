@@ -10,8 +10,8 @@ from onnxfuse.kernels.example import Example
 from onnxfuse.kernels.lower import Lowered
 from onnxfuse.kernels.tensors import Tensor
 
-# The work for each element above which loading a value beats computing it again: from scratch memory, which
-# takes a nest of its own, and from the cache, where one pass over some rows leaves it for a later one.
+# The work for each element above which loading a value beats computing it again: where computing it is
+# seldom repeated, and where it is repeated in an inner loop.
 WORTH_STORING = 10
 WORTH_KEEPING = 5
 
@@ -67,7 +67,7 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
             placement.stored.add(tensor)
         # On a GPU, another nest is another launch, and arithmetic hides behind the memory traffic.
         elif device is Device.CPU and tensor.operands:
-            if is_repeated(tensor) and cost(tensor) >= (WORTH_KEEPING if level else WORTH_STORING):
+            if is_repeated(tensor) and cost(tensor) >= _worth_storing(tensor, level, example):
                 placement.stored.add(tensor)
             elif len({level for level, _ in own}) > 1 and cost(tensor) >= _worth_keeping(tensor, lowered):
                 placement.kept.add(tensor)
@@ -75,6 +75,11 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
         for operand in tensor.operands:
             loops[operand] |= {(level, False)} if tensor in placement.stored else own
     return placement
+
+
+def _worth_storing(tensor: Tensor, level: int, example: Example) -> int:
+    """One number for each row is computed outside the inner loop, and would need a nest of its own."""
+    return WORTH_STORING if not level and example.count(tensor.shape[-1:]) == 1 else WORTH_KEEPING
 
 
 def _worth_keeping(tensor: Tensor, lowered: Lowered) -> int:

@@ -24,6 +24,8 @@ LIBM: dict[str, Callable[..., Any]] = {
 
 # Work is counted in vector additions. An operation that goes lane by lane costs at least this many.
 LANE_BY_LANE = 200
+# Between int64 and a float, AVX2 converts one element at a time.
+WIDE_CAST = 10
 
 
 @dataclass(frozen=True)

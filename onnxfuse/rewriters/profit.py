@@ -37,7 +37,7 @@ SLOW_MOVERS = {
     **dict.fromkeys(
         ["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4
     ),
-    "LeakyRelu": 1.5,
+    **dict.fromkeys(["LeakyRelu", "Expand"], 1.5),
 }
 # The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis.
 BROADCASTING, ACROSS = 1.5, 2

@@ -265,12 +265,12 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
 
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
-    // Short rows are reduced side by side, as columns.
-    if (loop->reduced == 1 && loop->sizes[0] < SHORT_REDUCED_ROW && loop->sizes[1] >= SHORT_ROW) of_move_axis(loop, 1, 0);
+    // In a reduction, vectors run across short rows, which are transposed for that.
+    if (loop->reduced && loop->sizes[0] < SHORT_REDUCED_ROW && loop->sizes[1] >= SHORT_REDUCED_ROW) of_move_axis(loop, 1, 0);
     const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
     const of_block *blocks = call->kernel->blocks[call->isa] + nest->first;
     const int is_short =
-        n < (is_reduced(loop, 0) && nest->reduces_rows ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
+        n < (loop->reduced ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
     const int second = is_short ? 0 : choose_second_axis(loop);
     // A plain copy takes tiles of any rank as they are.
     const int flat = is_short || (!second && !loop->reduced && nest->passes == 1 && !blocks[1]);
