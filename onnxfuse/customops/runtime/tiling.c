@@ -288,7 +288,10 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     tiling->tasks = work < 2 * call->grain
                         ? 1
                         : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
-    choose_extents(tiling, loop, flat, second);
+    if (total && total <= SMALLEST_TILE && tiling->tasks == 1 && (!keeps_columns(loop) || loop->sizes[1] <= MOST_FOLDED))
+        for (int axis = 0; axis < loop->rank; axis++) tiling->extents[axis] = loop->sizes[axis];
+    else
+        choose_extents(tiling, loop, flat, second);
     lay_out(tiling, loop);
     of_route *last = &tiling->route[tiling->routes - 1];
     last->streams = tiling->tasks > 1 && streams(last, loop);
