@@ -40,6 +40,23 @@ def test_costly_value_of_a_column_is_computed_once():
     ]
 
 
+def test_mask_of_integers_is_converted_once():
+    graph = "(float[N,M] x, int64[M] mask) => (float[N,M] y) { f = Cast<to = 1>(mask)  y = Mul(x, f) }"
+    assert targets(graph) == [["t0"], ["y0"]]
+
+
+def test_short_rows_are_reduced_side_by_side():
+    (nest,) = kernel_of("(float[N,10] x) => (float[N,10] y) { y = Softmax(x) }").nests
+    assert (nest.sizes, nest.reduces_rows) == ((10, 40), False)
+
+
+def test_loss_takes_the_logarithm_only_of_what_it_picks():
+    kernel = kernel_of(
+        "(float[N,M] x, int64[N,1] k) => (float[N,1] y) { p = LogSoftmax(x)  y = GatherElements<axis = 1>(p, k) }"
+    )
+    assert {kernel.example.count(buffer.shape) for buffer in kernel.scratch} == {40}
+
+
 def test_outputs_of_one_shape_share_a_pass():
     graph = "(float[N,M] x, float[M] a) => (float[M] n, float[N,M] s, float[N,M] y) { n = Neg(a)  s = Add(x, n)  y = Relu(s) }"
     assert targets(graph) == [["y0"], ["y1 y2"]]
@@ -60,10 +77,12 @@ def test_softmax_keeps_its_exponentials_for_the_last_pass():
         "t2[i0] sum= %3",
         "%0: f32 = t2[i0]",
         "%1: f32 = div(1.0, %0)",
+        "t3[i0] = %1",
+        "%0: f32 = t3[i0]",
         "for i1 < 56:",
-        "%2: f32 = t1[56 i0 + i1]",
-        "%3: f32 = mul(%2, %1)",
-        "y0[56 i0 + i1] = %3",
+        "%1: f32 = t1[56 i0 + i1]",
+        "%2: f32 = mul(%1, %0)",
+        "y0[56 i0 + i1] = %2",
     ]
 
 

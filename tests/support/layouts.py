@@ -21,6 +21,13 @@ CASES = {
     ),
     "middle": (CENTRED.format("second"), [(3, 50, 70), (2, 3000, 9), (200, 2, 3), (3, 600, 1)]),
     "two apart": (CENTRED.format("outer"), [(4, 6, 100), (300, 2, 5), (3, 1, 20_000), (50, 40, 1)]),
+    "short rows": (CENTRED.format("last"), [(900, 3), (20_001, 10), (17, 2), (3, 3), (40, 70), (300, 1)]),
+    "short columns": (CENTRED.format("second"), [(3, 700, 3), (1, 30_000, 2), (40, 16, 15), (2, 3, 90)]),
+    "few rows": (CENTRED.format("second"), [(9, 3, 70), (100, 2, 300), (2, 9, 5000), (5, 65, 33)]),
+    "deep": (
+        "t = Transpose<perm = [0, 2, 1, 3]>(x)  m = ReduceMax(t, last)  y = Sub(t, m)",
+        [(3, 5, 7, 40), (70, 3, 9, 33), (2, 300, 2, 64)],
+    ),
     "long sum": ("y = ReduceSum(x, last)", [(2, 200_003), (5000, 2), (5000, 4), (3000, 7), (2, 0)]),
     "tall sum": ("y = ReduceL1(x, first)", [(3001, 70), (50_000, 2), (0, 40), (2, 9000)]),
     "all": ("y = ReduceMin(x)", [(400, 501), (1, 1)]),
@@ -36,6 +43,10 @@ CASES = {
     "interleaved": (
         "a, b, c = Split<axis = 2, num_outputs = 3>(x)  s = Add(a, b)  d = Sub(s, c)  y = Concat<axis = 2>(s, d, c)",
         [(40, 70, 3), (1, 9001, 3), (3, 5, 3), (30, 20, 6)],
+    ),
+    "twins": (
+        "a, b = Split<axis = 1, num_outputs = 2>(x)  e = Exp(a)  s = Add(e, b)  d = Sub(e, b)  y = Concat<axis = 1>(s, d)",
+        [(900, 4), (3000, 2), (50, 70), (700, 14)],
     ),
     "best": (
         "a = ArgMax<axis = 1>(x)  b = ArgMin<axis = 1, select_last_index = 1>(x)  c = Sub(a, b)  y = Cast<to = 1>(c)",

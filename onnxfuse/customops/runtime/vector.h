@@ -245,13 +245,13 @@ OF_APART f64 of_each_pair(double (*function)(double, double), f64 a, f64 b) {
 // These move the first `bytes` of a vector of `size` bytes, and touch no memory beyond them.
 #ifdef __AVX512F__
 typedef char of_piece __attribute__((vector_size(64)));
-// A comparison makes the mask with no branch. Only in a vector of more than two registers can `left` pass a byte.
+// A comparison makes the mask with no branch. Only in a vector of more than two registers can `last` pass a byte.
 #define OF_EIGHT(k) k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7
 OF_INLINE uint64_t of_piece_mask(int64_t left, size_t size) {
     const of_piece places = {OF_EIGHT(0),  OF_EIGHT(8),  OF_EIGHT(16), OF_EIGHT(24),
                              OF_EIGHT(32), OF_EIGHT(40), OF_EIGHT(48), OF_EIGHT(56)};
-    const char bound = size > 128 ? of_most(of_least(left, 64), 0) : left;
-    return __builtin_ia32_cmpb512_mask(places, bound - (of_piece){0}, 1, -1);
+    const char last = (size > 128 ? of_most(of_least(left, 64), 0) : left) - 1;
+    return __builtin_ia32_cmpb512_mask(places, last - (of_piece){0}, 2 /* at most */, -1);
 }
 #define OF_READ_PIECE(from, left) __builtin_ia32_loaddquqi512_mask(from, (of_piece){0}, of_piece_mask(left, size))
 #elif defined __AVX2__

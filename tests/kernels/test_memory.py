@@ -1,0 +1,62 @@
+"""The CPU's special ways to move elements: channels that take turns, and stores that go past the caches."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from onnxfuse.customops.toolchain import host
+from onnxfuse.kernels.cpu.source import cpu_source
+from tests.support.harness import cpu_harness
+from tests.support.models import kernel_of, normal, parse
+from tests.support.running import library_of
+
+PAGE = 4096
+
+
+def reversing(dtype, period):
+    names = [f"c{k}" for k in range(period)]
+    return kernel_of(f"""({dtype}[N,{period}] x) => ({dtype}[N,{period}] y) {{
+        {", ".join(names)} = Split<axis = 1, num_outputs = {period}>(x)  y = Concat<axis = 1>({", ".join(names[::-1])}) }}""")
+
+
+def test_channels_are_shuffled_in_registers_and_touch_nothing_past_a_tensor(tmp_path):
+    cases = [("uint8", 3), ("uint8", 4), ("int16", 2), ("int32", 3), ("int32", 4), ("int64", 3)]
+    kernels = [reversing(*case) for case in cases]
+    with cpu_harness(kernels, host(), tmp_path) as run:
+        for kernel, (dtype, period) in zip(kernels, cases, strict=True):
+            assert "of_load_channel" in cpu_source(kernel) and "of_store_part" in cpu_source(kernel)
+            for rows in [*range(70), 129, 5001]:
+                x = np.arange(rows * period).astype(dtype).reshape(rows, period)
+                for isa in range(library_of([]).best_isa + 1):
+                    np.testing.assert_array_equal(run(kernel, [x], isa)[0], x[:, ::-1])
+
+
+def test_operand_that_is_not_the_expected_channel_is_still_read_rightly():
+    kernel = kernel_of(
+        parse(
+            """(float[N,3] x) => (float[N,1] y) {
+                a = Slice(x, zero, one, one)  b = Slice(x, minus_one, end, one)  y = Sub(a, b) }""",
+            **{name: np.array([k]) for name, k in {"zero": 0, "one": 1, "minus_one": -1, "end": 99}.items()},
+        )
+    )
+    assert "of_load_channel" in cpu_source(kernel)
+    for x in map(partial(normal, 100), [3, 1, 2, 4, 7]):
+        np.testing.assert_array_equal(library_of([kernel]).run(kernel, [x])[0], x[:, :1] - x[:, -1:])
+
+
+def moved(array, place):
+    """A copy that starts at this place within a page."""
+    room = np.empty(array.nbytes + PAGE, np.uint8)
+    copy = room[(place - room.ctypes.data) % PAGE :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
+@pytest.mark.parametrize("leads", [(0, 0), (48, 48), (-48, -48), (48, -48)])
+def test_results_larger_than_the_cache_are_right_wherever_they_lie(leads):
+    kernel = kernel_of("(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }")
+    library, a, b = library_of([kernel]), normal(5_000_003), normal(5_000_003, seed=1)
+    place = library.run(kernel, [a, b])[0].ctypes.data
+    (y,) = library.run(kernel, [moved(x, place - lead) for x, lead in zip((a, b), leads, strict=True)])
+    np.testing.assert_array_equal(y, a - b)
