@@ -9,20 +9,23 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from onnxfuse.customops import nvrtc
+from onnxfuse.customops.host_source import host_source
 from onnxfuse.customops.toolchain import RUNTIME, Toolchain
 from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Body
 from onnxfuse.kernels.cpu.source import cpu_loops
-from onnxfuse.kernels.cuda.source import cuda_source, entries
-from onnxfuse.kernels.prologue import prologue
-from onnxfuse.kernels.reuse import in_place
+from onnxfuse.kernels.cuda.source import cuda_source
 from onnxfuse.kernels.schedule import Kernel, schedule
-from onnxfuse.kernels.statements import c_string, function, indented, quoted
+from onnxfuse.kernels.statements import c_string
 
 # The host code loops over a few axes or operands. Unrolled or in vectors, such a loop only starts slower.
 _SHORT_LOOPS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-unroll-loops")
+# rectangles.c says which of its loops to unroll. Unrolling the others makes it slow to compile.
+_AS_WRITTEN = ("-fno-unroll-loops",)
 
+# Makes one object file.
+type Job = Callable[[], bytes]
 # Told how many of how many pieces of work are done.
 type Progress = Callable[[int, int], None]
 
@@ -63,9 +66,6 @@ def failures(
     return found
 
 
-type Job = Callable[[], bytes]
-
-
 def run_jobs(jobs: Sequence[Job], progress: Progress | None = None) -> list[bytes]:
     objects = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -77,15 +77,14 @@ def run_jobs(jobs: Sequence[Job], progress: Progress | None = None) -> list[byte
 
 
 def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, with_cuda: bool) -> list[Job]:
-    sources = [_host_source(kernels, domain, list(toolchain.isas), with_cuda)]
+    generated = host_source(kernels, domain, list(toolchain.isas), with_cuda)
     files = {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME.glob("*.c"))}
     vectorised = files.pop("rectangles.c")
     jobs: list[Job] = [
-        partial(toolchain.compile, source, _SHORT_LOOPS) for source in [*sources, *files.values()]
+        partial(toolchain.compile, source, _SHORT_LOOPS) for source in [generated, *files.values()]
     ]
     return jobs + [
-        partial(toolchain.compile, vectorised, (*flags, "-fno-unroll-loops"))
-        for flags in toolchain.isas.values()
+        partial(toolchain.compile, vectorised, flags + _AS_WRITTEN) for flags in toolchain.isas.values()
     ]
 
 
@@ -110,51 +109,3 @@ def cuda_jobs(kernels: Sequence[Kernel], toolchain: Toolchain, targets: Sequence
 
     bodies = [kernel.body for kernel in kernels] if targets else []
     return [partial(embed, body.name, cuda_source(schedule(body, Device.CUDA))) for body in bodies]
-
-
-def _host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], with_cuda: bool) -> str:
-    lines, table = ['#include "prologue.h"', ""], []
-    for kernel in kernels:
-        name = kernel.body.name
-        types = ", ".join(str(buffer.dtype.value) for buffer in kernel.inputs + kernel.outputs)
-        blocks = [f"{cpu_loops(kernel).name}_{isa}" for isa in isas]
-        lines += prologue(kernel, f"{name}_on_cpu", Device.CPU)
-        lines += [f"extern const of_block {', '.join(f'{block}[]' for block in blocks)};"]
-        lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]
-        schedules = [kernel, *([schedule(kernel.body, Device.CUDA)] if with_cuda else [])]
-        lines += _cuda_host(schedules[-1]) if with_cuda else []
-        lines += _in_place(name, in_place(schedules))
-        on_host = sum(1 << k for k, kind in enumerate(kernel.body.inputs) if kind.fixed is not None)
-        fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", hex(on_host)]
-        fields += [
-            f"{name}_in_place",
-            f"{name}_on_cpu",
-            f"{{{', '.join(blocks)}}}",
-            f"&{name}_cuda" if with_cuda else 0,
-        ]
-        table.append(f"{{{', '.join(map(str, fields))}}},")
-    lines += [f"const char of_domain[] = {quoted(domain)};"]
-    lines += ["const of_kernel of_kernels[] = {", *indented([*table, "{0},"]), "};"]
-    return "\n".join(lines) + "\n"
-
-
-def _in_place(name: str, pairs: Sequence[tuple[int, int]]) -> list[str]:
-    """onnxruntime does not tell this function which op it is asking about, so each kernel has its own."""
-    xs, ys = (", ".join(str(pair[side]) for pair in pairs) or 0 for side in (0, 1))
-    lines = [
-        f"static int xs[] = {{{xs}}}, ys[] = {{{ys}}};",
-        "*inputs = xs, *outputs = ys;",
-        f"return {len(pairs)};",
-    ]
-    return function(f"static size_t {name}_in_place(int **inputs, int **outputs)", lines)
-
-
-def _cuda_host(kernel: Kernel) -> list[str]:
-    name, names = kernel.body.name, entries(kernel)
-    return [
-        *prologue(kernel, f"{name}_on_cuda", Device.CUDA),
-        f"extern const of_image {name}_images[];",
-        f"static const char *const {name}_entries[] = {{{', '.join(map(quoted, names))}}};",
-        f"static of_cuda {name}_cuda = {{{name}_on_cuda, {name}_images, {len(names)}, {name}_entries, 0}};",
-        "",
-    ]

@@ -31,4 +31,5 @@ def architecture() -> int:
 
 
 def can_run(targets: Sequence[Target]) -> bool:
+    """The last of `nvrtc.targets` is the PTX, which serves its own architecture and every later one."""
     return bool(targets) and is_usable() and architecture() >= targets[-1].architecture
