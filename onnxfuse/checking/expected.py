@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from onnxfuse.checking import moves, totals
 from onnxfuse.checking.bounds import Bounded, elementwise, rounded
-from onnxfuse.format.body import Array, Body
+from onnxfuse.format.body import Array, Body, Step
 
 
 def expected(body: Body, inputs: Sequence[Array]) -> list[Bounded]:
@@ -17,14 +17,12 @@ def expected(body: Body, inputs: Sequence[Array]) -> list[Bounded]:
         values = [Bounded.exactly(array) for array in [*inputs, *(x.numpy() for x in body.constants)]]
         for step in body.steps:
             operands = [None if number is None else values[number] for number in step.operands]
-            rule = (
-                moves.moved
-                if step.op_type in moves.OPS
-                else totals.reduced
-                if step.op_type in totals.OPS
-                else elementwise
-            )
-            values += [
-                x for x, number in zip(rule(step, operands), step.results, strict=False) if number is not None
-            ]
+            results = _rule(step.op_type)(step, operands)
+            values += [x for x, number in zip(results, step.results, strict=False) if number is not None]
         return [rounded(values[number]) for number in body.outputs]
+
+
+def _rule(op_type: str) -> Callable[[Step, Sequence[Bounded | None]], list[Bounded]]:
+    if op_type in moves.OPS:
+        return moves.moved
+    return totals.reduced if op_type in totals.OPS else elementwise

@@ -104,7 +104,7 @@ def _range(start: Any, limit: Any, delta: Any, **_: Any) -> Any:
     )
 
 
-def _blocks(x: Array, blocksize: int, mode: str = "DCR") -> Array:
+def _space_to_depth(x: Array, blocksize: int, mode: str = "DCR") -> Array:
     n, c, h, w = x.shape
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     split = x.reshape(n, c, h // blocksize, blocksize, w // blocksize, blocksize)
@@ -122,7 +122,7 @@ _OVERRIDES: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel()))),
     "Pad": _pad,
-    "SpaceToDepth": _blocks,
+    "SpaceToDepth": _space_to_depth,
     "Gather": lambda x, indices, axis=0: x.take(_checked(indices, x.shape[axis]), axis),
     "GatherElements": _gather_elements,
     "Upsample": _repeat,

@@ -86,21 +86,19 @@ def _product(x: Bounded, axes: Axes) -> Bounded:
     return Bounded(value, np.where((reach > limits.maxexp - 8) | ~(share < 0.01), np.inf, error), x.dtype)
 
 
+def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+
+
 def _extreme(x: Bounded, axes: Axes, largest: bool = True) -> Bounded:
-    kind = x.value.dtype.kind
-    limits = (
-        (-np.inf, np.inf)
-        if kind == "f"
-        else (0, 1)
-        if kind == "b"
-        else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
-    value = np.asarray(
-        (np.max if largest else np.min)(x.value, axes, keepdims=True, initial=limits[not largest])
-    )
+    lowest, highest = _limits(x.value.dtype)
+    choose, of_nothing = (np.max, lowest) if largest else (np.min, highest)
+    value = np.asarray(choose(x.value, axes, keepdims=True, initial=of_nothing))
     error = np.max(x.error, axes, keepdims=True, initial=0)
     # Nothing says which of two zeros it gives.
-    return Bounded(value, error + (value == 0) * ulp(value) if kind == "f" else error, x.dtype)
+    return Bounded(value, error + (value == 0) * ulp(value) if value.dtype.kind == "f" else error, x.dtype)
 
 
 def _squares(x: Bounded, axes: Axes) -> Bounded:

@@ -17,7 +17,7 @@ from onnxfuse.format import groups
 class Witness(NamedTuple):
     """`names` are the copy's outputs for a group's inputs and outputs.
 
-    The output `ran` is empty if it did not.
+    The output `ran` is empty if the subgraph that holds the group did not run.
     """
 
     node: onnx.NodeProto
