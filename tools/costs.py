@@ -87,8 +87,8 @@ def feeds_for(model, sizes):
 def measure(model, feeds):
     """The speed-up as a group, and whether the cost model makes one."""
     samples = {name: array.shape for name, array in feeds.items()}
-    forced, options = rewritten(model, fuse_all=True, samples=samples)[0], sessions.pooled()
-    options.register_custom_ops_library(str(library_for(forced).path))
+    forced, _ = rewritten(model, fuse_all=True, samples=samples)
+    options = sessions.pooled(library_for(forced).path)
     fused = onnxruntime.InferenceSession(forced.SerializeToString(), options)
     plain = onnxruntime.InferenceSession(model.SerializeToString(), sessions.pooled())
     timed = duel(lambda: plain.run(None, feeds), lambda: fused.run(None, feeds), 0.15, 11)

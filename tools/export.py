@@ -35,9 +35,8 @@ def _export(load, repository, call, arguments, free, output, dynamo=True):
 
 
 def _tokens():
-    return {name: np.ones((2, 16), np.int64) for name in ("input_ids", "attention_mask")}, [
-        {0: "batch", 1: "length"}
-    ] * 2
+    arguments = {name: np.ones((2, 16), np.int64) for name in ("input_ids", "attention_mask")}
+    return arguments, [{0: "batch", 1: "length"}] * 2
 
 
 def decoder(repository, output):

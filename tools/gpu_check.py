@@ -33,9 +33,8 @@ def target():
 
 
 def node_tests(rehearsal):
-    cases = [case for case in conformance.node_cases() if "_expanded" not in case.name][
-        :: 60 if rehearsal else 1
-    ]
+    cases = [case for case in conformance.node_cases() if "_expanded" not in case.name]
+    cases = cases[::60] if rehearsal else cases
     models = [rewritten(case.model, fuse_all=True)[0] for case in cases]
     library = library_for(*models, cuda=target())
     for case, fused in zip(cases, models, strict=True):

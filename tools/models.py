@@ -83,8 +83,7 @@ def timed(path, output, feeds, pairs):
 
     Where a session's weights land in memory changes its speed by up to a tenth, so several pairs are made.
     """
-    options, duels = sessions.pooled(), []
-    options.register_custom_ops_library(str(output.with_suffix(".so")))
+    options, duels = sessions.pooled(output.with_suffix(".so")), []
     for _ in range(pairs):
         plain, fused = (
             onnxruntime.InferenceSession(path, sessions.pooled()),
@@ -135,10 +134,7 @@ def measure(name, arguments):
 
 class Pooled(Setting):
     def options(self, library=None):
-        options = sessions.pooled()
-        if library:
-            options.register_custom_ops_library(str(library))
-        return options
+        return sessions.pooled(library)
 
 
 def main():

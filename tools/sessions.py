@@ -23,7 +23,7 @@ def pair(original, fused):
     return plain, onnxfuse.session(fused, options())
 
 
-def pooled():
+def pooled(library=None):
     """Options for sessions that share one pool of threads, and so need no pause between their turns.
 
     After this, the process can make no other kind.
@@ -31,6 +31,8 @@ def pooled():
     _start_pool()
     chosen = onnxruntime.SessionOptions()
     chosen.use_per_session_threads, chosen.log_severity_level = False, 3
+    if library:
+        chosen.register_custom_ops_library(str(library))
     return chosen
 
 

@@ -29,9 +29,8 @@ class Workload:
         dims = dict(self.sizes["large" if size == "full" else size])
         if size == "full":
             first = next(iter(dims))
-            is_square = [dim.dim_param for dim in self.model.graph.input[0].type.tensor_type.shape.dim].count(
-                first
-            ) > 1
+            names = [dim.dim_param for dim in self.model.graph.input[0].type.tensor_type.shape.dim]
+            is_square = names.count(first) > 1
             dims[first] *= 4 if is_square else 16
         rng = np.random.default_rng(0)
         feeds = {}

@@ -70,10 +70,8 @@ class Mixer(Builder):
         op = self.random.choice(
             ["Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization"]
         )
-        scales = [
-            self.input(x.dtype, x.shape[axis:])
-            for _ in range(op.startswith(("Layer", "RMS")) + (op[1] == "a"))
-        ]
+        weights = {"LayerNormalization": 2, "RMSNormalization": 1}.get(op, 0)
+        scales = [self.input(x.dtype, x.shape[axis:]) for _ in range(weights)]
         self.node(op, [x, *scales], x.dtype, x.shape, axis=self.spelt(x, axis))
 
     def by_channel(self, x):
@@ -126,7 +124,7 @@ class Mixer(Builder):
         axis, shape = self.axis(x), list(x.shape)
         step = self.random.choice([1, 1, 1, 2, 3, -1, -2])
         start, end = (
-            self.random.choice([0, 1, 2, -1, -2, -3, shape[axis] // 2, 2**63 - 1, -(2**63)]) for _ in "ab"
+            self.random.choice([0, 1, 2, -1, -2, -3, shape[axis] // 2, 2**63 - 1, -(2**63)]) for _ in range(2)
         )
         for ends in (start, end), (end, start), (0, 2**63 - 1)[:: 1 if step > 0 else -1]:
             if length := len(range(shape[axis])[max(ends[0], -shape[axis]) : ends[1] : step]):
@@ -158,7 +156,7 @@ class Mixer(Builder):
         pool = [y for y in self.results + self.inputs if others(y) == others(x)]
         parts = [
             self.random.choice(pool) if self.chance() else self.input(x.dtype, fresh)
-            for _ in "ab"[self.chance() :]
+            for _ in range(1 if self.chance() else 2)
         ]
         parts.insert(self.random.randint(0, len(parts)), x)
         shape = (*x.shape[:axis], sum(part.shape[axis] for part in parts), *x.shape[axis + 1 :])

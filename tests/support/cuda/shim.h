@@ -1,4 +1,4 @@
-// Lets a host compiler take generated CUDA source. driver.cpp runs each of a block's threads as a fiber.
+// Lets a host compiler take generated CUDA source. threads.cpp runs each of a block's threads as a fiber.
 #pragma once
 
 #include <math.h>
