@@ -42,11 +42,13 @@ int of_wrong_rank(of_call *call, size_t input, size_t rank, int step) {
     const of_tensor *tensor = &call->inputs[input];
     // onnxruntime lets a one-element vector stand for a scalar.
     if (rank == 0 && tensor->rank == 1 && tensor->shape[0] == 1) return 0;
-    return of_fail(call, step, "an input has %d axes, but the model declares %d", (int)tensor->rank, (int)rank);
+    return of_fail(call, step, "an input has %d axes, but the model declares %d", (int)tensor->rank,
+                   (int)rank);
 }
 
 int64_t of_scratch(of_call *call, int64_t count, int64_t width) {
-    // Past this size malloc may go to the system, whose fresh pages are slow. The caller's pool keeps its own.
+    // Past this size malloc may go to the system, whose fresh pages are slow. The caller's pool keeps its
+    // own.
     enum { SMALL = 64 * 1024 };
     if (call->failed) return 0;
     if (count > INT64_MAX / 2 / width) return of_fail(call, 0, "out of memory"), 0;

@@ -89,7 +89,8 @@ static view operand_view(const cursor *at, int k) {
 
 static view accumulators(const cursor *at, int store) {
     const of_tiling *tiling = &at->job->tiling;
-    return (view){(intptr_t)at->memory + tiling->totals[store - at->job->loop->nest->loads], tiling->row_strides, 8};
+    return (view){(intptr_t)at->memory + tiling->totals[store - at->job->loop->nest->loads],
+                  tiling->row_strides, 8};
 }
 
 // Moves views to the tile's next place along some axes. After the last, it takes them back and returns 0.
@@ -97,7 +98,8 @@ static int step(const cursor *at, int64_t *index, unsigned axes, view *views, in
     for (; axes; axes &= axes - 1) {
         const int axis = __builtin_ctz(axes);
         const int64_t places = ++index[axis] < at->extents[axis] ? 1 : 1 - index[axis];
-        for (view *each = views; each < views + count; each++) each->start += places * each->strides[axis] * each->unit;
+        for (view *each = views; each < views + count; each++)
+            each->start += places * each->strides[axis] * each->unit;
         if (places == 1) return 1;
         index[axis] = 0;
     }
@@ -116,7 +118,7 @@ static unsigned outer_axes(const cursor *at, int64_t *index) {
 static void transfer(const cursor *at, view to, view from, const of_role *role, unsigned collapsed) {
     int64_t index[OF_MAX_RANK];
     const unsigned axes = outer_axes(at, index) & ~collapsed;
-    const int64_t n = collapsed & 1 ? 1 : at->extents[0];
+    const int64_t n = collapsed & ALONG ? 1 : at->extents[0];
     // Rectangles that would be tiny run along the longest axis instead.
     int down = axes ? __builtin_ctz(axes) : 1;
     if (n * at->extents[down] < TINY_RECTANGLE)
@@ -126,7 +128,8 @@ static void transfer(const cursor *at, view to, view from, const of_role *role, 
     do
         (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(
             &(of_grid){both[0].start, to.strides[0], to.strides[down]},
-            &(of_grid){both[1].start, from.strides[0], from.strides[down]}, axes ? at->extents[down] : 1, n, role);
+            &(of_grid){both[1].start, from.strides[0], from.strides[down]}, axes ? at->extents[down] : 1, n,
+            role);
     while (step(at, index, axes & ~(1u << down), both, 2));
 }
 
@@ -154,7 +157,8 @@ static void stage(const cursor *at, const of_port *port, view tile) {
     const view from = operand_view(at, port->operand);
     const int64_t elements = tile.strides[loop->rank];
     contents *held = (contents *)(at->memory + port->slot - OF_LINE);
-    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] && held->start == from.start)
+    if (role->source < 0 && held->elements == elements && held->n == at->extents[0] &&
+        held->start == from.start)
         return;
     *held = (contents){from.start, at->extents[0], elements};
     if (role->feeds & loop->wanted)
@@ -210,7 +214,7 @@ static void run_tile(cursor *at, const of_route *route) {
     }
     int64_t n = at->extents[0];
     for (int axis = 1; axis < loop->rank && route->flat; axis++) n *= at->extents[axis];
-    const unsigned deeper = route->flat ? 0 : outer_axes(at, index) & ~2u;
+    const unsigned deeper = route->flat ? 0 : outer_axes(at, index) & ~DOWN;
     do {
         char *data[2 * OF_MAX_OPERANDS];
         for (int k = 0; k < count; k++) data[k] = (char *)(intptr_t)views[k].start;
@@ -220,7 +224,8 @@ static void run_tile(cursor *at, const of_route *route) {
         const of_port *port = &route->port[k];
         const of_role *role = &loop->nest->roles[port->operand];
         if (port->staged && role->feeds & loop->wanted)
-            transfer(at, (role->fold ? accumulators : operand_view)(at, port->operand), views[k], role, port->collapsed);
+            transfer(at, (role->fold ? accumulators : operand_view)(at, port->operand), views[k], role,
+                     port->collapsed);
     }
 }
 
@@ -245,7 +250,8 @@ static void start_totals(const cursor *at, const of_route *route) {
         else
             identity.whole = role->fold >= OF_MAX ? INT64_MIN : role->fold == OF_PRODUCT;
         at->job->rectangles->copy(&(of_grid){accumulators(at, port->operand).start, 1, 0},
-                                  &(of_grid){(intptr_t)&identity, 0, 0}, 1, at->job->tiling.rows, &(of_role){.width = 8});
+                                  &(of_grid){(intptr_t)&identity, 0, 0}, 1, at->job->tiling.rows,
+                                  &(of_role){.width = 8});
     }
 }
 
@@ -320,7 +326,8 @@ static void with_memory(job *work, void (*run)(cursor *, int64_t), int64_t numbe
     cursor at;
     at.job = work, at.faults = 0;
     at.memory = heap ? heap + OF_LINE - (uintptr_t)heap % OF_LINE : stack;
-    for (const of_route *route = work->tiling.route; route < work->tiling.route + work->tiling.routes; route++)
+    for (const of_route *route = work->tiling.route; route < work->tiling.route + work->tiling.routes;
+         route++)
         for (const of_port *port = route->port; port < route->port + route->loads; port++)
             if (port->staged) ((contents *)(at.memory + port->slot - OF_LINE))->elements = -1;
     run(&at, number);

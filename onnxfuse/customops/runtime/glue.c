@@ -113,7 +113,8 @@ static ort_status *compute(void *instance, void *context) {
     run state = {.api = self->api, .allocator = self->allocator, .context = context};
     state.call = (of_call){kernel,   inputs,         allocate,          reserve,
                            parallel, .grain = GRAIN, self->op->on_cuda, self->op->isa};
-    if (state.call.on_cuda) TRY(ORT(self->api, KernelContext_GetGPUComputeStream)(context, &state.call.stream));
+    if (state.call.on_cuda)
+        TRY(ORT(self->api, KernelContext_GetGPUComputeStream)(context, &state.call.stream));
     const int failed = onnxfuse_run(&state.call);
     free_reserved(&state);
     if (!failed) return NULL;
@@ -213,8 +214,9 @@ OF_EXPORT ort_status *RegisterCustomOps(void *options, const ort_api_base *base)
     ort_api *api = base->GetApi(ORT_VERSION);
     if (!api) {
         char message[128];
-        snprintf(message, sizeof message, "onnxfuse's libraries need onnxruntime 1.%d or newer; this is %.20s",
-                 ORT_VERSION, base->GetVersionString());
+        snprintf(message, sizeof message,
+                 "onnxfuse's libraries need onnxruntime 1.%d or newer; this is %.20s", ORT_VERSION,
+                 base->GetVersionString());
         return ORT(base->GetApi(1), CreateStatus)(ORT_ERROR_FAIL, message);
     }
     registry *self = __atomic_load_n(&shared, __ATOMIC_ACQUIRE);
@@ -223,7 +225,8 @@ OF_EXPORT ort_status *RegisterCustomOps(void *options, const ort_api_base *base)
         if (!made) return ORT(api, CreateStatus)(ORT_ERROR_FAIL, "out of memory");
         made->api = api;
         ort_status *status = fill(made);
-        if (!status && __atomic_compare_exchange_n(&shared, &self, made, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        if (!status &&
+            __atomic_compare_exchange_n(&shared, &self, made, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
             self = made;
         else
             release(made);

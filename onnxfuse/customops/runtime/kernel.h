@@ -39,10 +39,10 @@ struct of_call {
     void *(*reserve)(of_call *call, size_t bytes);
     // Runs task(argument, k) for each k below `count`, on any threads, and waits for them all.
     void (*parallel)(of_call *call, void (*task)(void *, size_t), void *argument, size_t count);
-    void *stream;   // the CUDA stream, if `on_cuda`
-    int64_t grain;  // the least work, in float32 additions, that is worth handing to another thread
+    void *stream;     // the CUDA stream, if `on_cuda`
+    int64_t grain;    // the least work, in float32 additions, that is worth handing to another thread
     int32_t on_cuda;  // whether the tensors are in a GPU's memory; then nothing waits for the results
-    int32_t isa;    // at most onnxfuse_isa()
+    int32_t isa;      // at most onnxfuse_isa()
     int32_t failed;
     int32_t step;  // the step of the body that failed
     void *scratch;
@@ -107,13 +107,13 @@ typedef struct {
     uint8_t dense;       // on CUDA, whether it is expected to have the nest's own shape and order
     uint8_t across;      // on CUDA, whether it can be transposed through shared memory
     int8_t source;       // the store that a load reads back, or the load that a store copies; or else -1
-    // On a CPU, the expected variant takes it to start `place` elements after the operand that is `leader` further
-    // on. With a `period`, that many take turns in memory, and the variant moves them all as one.
+    // On a CPU, the expected variant takes it to start `place` elements after the operand that is `leader`
+    // further on. With a `period`, that many take turns in memory, and the variant moves them all as one.
     int8_t leader, place, period;
-    uint16_t uniform;    // a bit for each pass whose expected variant loads it once for each row
-    uint16_t ahead;      // a bit for each pass that prefetches it
-    uint16_t feeds;      // a bit for each store that needs it
-    uint64_t traps;      // for a store, a bit for each error that may occur on the way to it
+    uint16_t uniform;  // a bit for each pass whose expected variant loads it once for each row
+    uint16_t ahead;    // a bit for each pass that prefetches it
+    uint16_t feeds;    // a bit for each store that needs it
+    uint64_t traps;    // for a store, a bit for each error that may occur on the way to it
 } of_role;
 
 typedef struct {
@@ -143,8 +143,8 @@ typedef struct {
     const int64_t *shape;    // of a store
 } of_operand;
 
-// A run of a nest with its real sizes: axes of size 1 dropped, contiguous ones merged, and the innermost first.
-// Two axes are always filled in. An operand that the `wanted` stores do not need is all zeros.
+// A run of a nest with its real sizes: axes of size 1 dropped, contiguous ones merged, and the innermost
+// first. Two axes are always filled in. An operand that the `wanted` stores do not need is all zeros.
 typedef struct {
     const of_nest *nest;
     unsigned wanted, reduced;  // a bit for each store, and for each axis

@@ -80,7 +80,8 @@ static void plan(of_loop *loop, const of_nest *nest, const of_operand *operands)
     }
 }
 
-static int run(of_call *call, const of_nest *nest, const of_operand *operands, unsigned wanted, int together) {
+static int run(of_call *call, const of_nest *nest, const of_operand *operands, unsigned wanted,
+               int together) {
     of_loop loop;
     loop.nest = nest, loop.operands = nest->loads + nest->stores;
     loop.wanted = wanted, loop.together = together, loop.reduced = 0, loop.rows = loop.length = 1;

@@ -1,4 +1,5 @@
-// The loops that need nothing generated: they copy, transpose and total rectangles. Compiled for each instruction set.
+// The loops that need nothing generated: they copy, transpose and total rectangles.
+// Compiled for each instruction set.
 
 #include <string.h>
 
@@ -23,14 +24,16 @@ enum { SHORT_BYTES = 256 };
         UNROLLED for (int round = 1; round < side; round *= 2) {                                             \
             UNROLLED for (int k = 0; k < side / 2; k++) {                                                    \
                 next[2 * k] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(0, side));      \
-                next[2 * k + 1] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(side / 2, side)); \
+                next[2 * k + 1] =                                                                            \
+                    __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(side / 2, side)); \
             }                                                                                                \
             UNROLLED for (int k = 0; k < side; k++) rows[k] = next[k];                                       \
         }                                                                                                    \
         UNROLLED for (int k = 0; k < side; k++) *(T##_##side *)(to + k * down) = rows[k];                    \
     }                                                                                                        \
     /* The last square along each axis overlaps the one before it. */                                        \
-    INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across, int64_t rows, int64_t n) { \
+    INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across,                \
+                                      int64_t rows, int64_t n) {                                             \
         /* Rows that share their place in the cache push each other out, so few are written at a time. */    \
         const int64_t band = down * sizeof(T) % 1024 ? rows : side;                                          \
         for (int64_t top = 0; top < rows; top += band)                                                       \
@@ -72,7 +75,8 @@ enum { SHORT_BYTES = 256 };
                 for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};          \
         for (; rows; rows--, to += target.down, from += source.down) {                                       \
             if (target.across != 1 || n < 8)                                                                 \
-                _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++) to[k * target.across] = from[k * across]; \
+                _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++)                                      \
+                    to[k * target.across] = from[k * across];                                                \
             else if (across == 1) memcpy(to, from, (size_t)n * sizeof(T));                                   \
             else if (across == 0) pick_##T(to, from, 0, n);                                                  \
             else if (sizeof(T) == 8) pick_##T(to, from, across, n);                                          \
@@ -113,13 +117,15 @@ static void copy(const of_grid *target, const of_grid *source, int64_t rows, int
     of_grid to = *target, from = *source;
     if (role->is_index) {
         for (int64_t row = 0, *place = (int64_t *)(intptr_t)to.start; row < rows; row++, place += to.down)
-            for (int64_t k = 0; k < n; k++) place[k * to.across] = from.start + row * from.down + k * from.across;
+            for (int64_t k = 0; k < n; k++)
+                place[k * to.across] = from.start + row * from.down + k * from.across;
         return;
     }
     if (to.across == 1 && from.across == 1 && n > 1 && n * role->width <= SHORT_BYTES)
         return copy_short_rows(to, from, rows, n * role->width, role->width);
     const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || (from.down == 1 && n <= 4));
-    const int turn = n < 8 ? rows > n && !packs : to.across != 1 && to.down == 1 && (rows >= 8 || (to.across == rows && rows <= 4));
+    const int runs_down = to.across != 1 && to.down == 1 && (rows >= 8 || (to.across == rows && rows <= 4));
+    const int turn = n < 8 ? rows > n && !packs : runs_down;
     const int64_t height = turn ? n : rows, length = turn ? rows : n;
     if (turn) to = turned(to), from = turned(from);
     if (role->width == 1) copy_byte1(to, from, height, length);
@@ -178,17 +184,19 @@ enum { LANES = 32, DEPTH = 32 };
             for (; k < n; k++) name##_columns(to + k, from + k, source.down, deep, 1);                       \
         }                                                                                                    \
     }
+typedef void (*folder)(of_grid, of_grid, int64_t, int64_t);
 #define DEFINE_FOLDS(T, Wide)                      \
     DEFINE_FOLD(sum_##T, T, Wide, OF_SUM)          \
     DEFINE_FOLD(product_##T, T, Wide, OF_PRODUCT)  \
     DEFINE_FOLD(max_##T, T, Wide, OF_MAX)          \
-    static void (*const folds_##T[])(of_grid, of_grid, int64_t, int64_t) = {0, sum_##T, product_##T, max_##T, max_##T};
+    static const folder folds_##T[] = {0, sum_##T, product_##T, max_##T, max_##T};
 DEFINE_FOLDS(float, double)
 DEFINE_FOLDS(double, double)
 DEFINE_FOLDS(int64_t, int64_t)
 
 static void fold(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role) {
-    (role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t)[role->fold](*to, *from, rows, n);
+    const folder *folds = role->width == 4 ? folds_float : role->is_real ? folds_double : folds_int64_t;
+    folds[role->fold](*to, *from, rows, n);
 }
 
 static void round_totals(float *to, const double *from, int64_t n) {

@@ -1,10 +1,20 @@
-// How a CPU runs a loop: in tiles, which tiling.c chooses and cpu.c walks.
+// How a CPU runs a loop: in tiles, which tiling.c chooses, routes.c connects to blocks, and cpu.c walks.
 //
-// A group is the tiles that share their place along the kept axes. One thread takes a group through every pass,
-// so its rows stay in that thread's cache. Operands that do not lie as a block needs them are staged.
+// A group is the tiles that share their place along the kept axes. One thread takes a group through every
+// pass, so its rows stay in that thread's cache. Operands that do not lie as a block needs them are staged.
 #pragma once
 
 #include "kernel.h"
+
+// The first two axes, as bits: along a row, and down from one row to the next.
+enum { ALONG = 1, DOWN = 2 };
+
+static inline int is_reduced(const of_loop *loop, int axis) { return loop->reduced >> axis & 1; }
+static inline int keeps_columns(const of_loop *loop) { return loop->reduced && !is_reduced(loop, 0); }
+static inline int is_needed(const of_loop *loop, int k) { return loop->nest->roles[k].feeds & loop->wanted; }
+static inline int is_local(const of_loop *loop, int k) {
+    return loop->nest->roles[k].is_private && loop->together;
+}
 
 // One operand of one pass.
 typedef struct {
@@ -18,7 +28,7 @@ typedef struct {
 typedef struct {
     of_block block;  // null if each store is just a load
     int once;
-    int flat;  // whether a tile is handed to the block as one long row
+    int flat;     // whether a tile is handed to the block as one long row
     int streams;  // whether its stores go past the caches
     int loads, ports;
     int hints;  // how many operands follow the ports, only to be prefetched
@@ -34,13 +44,23 @@ typedef struct {
     // A task's memory starts with a float64 or an int64 for each row of a group, for each total.
     int64_t rows, row_strides[OF_MAX_RANK];
     int64_t totals_bytes, bytes;
-    int64_t totals[OF_MAX_STORES], private[OF_MAX_STORES];  // where each store has those, and its own elements
+    int64_t totals[OF_MAX_STORES], private[OF_MAX_STORES];  // where a store's accumulators and elements are
     int routes;
     of_route route[OF_MAX_STORES];
 } of_tiling;
 
 // Returns 0 if the passes would be better run one at a time. It may reorder the loop's axes.
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call);
+
+// Chooses a pass's variant, lists its operands, and says which are staged whatever the tiles.
+void of_connect(of_route *route, const of_loop *loop, const of_block *blocks, int number, int flat);
+// Whether the block could take an operand's tiles from where they are.
+int of_lies_right(const of_route *route, const of_port *port, const of_loop *loop, const int64_t *extents);
+// A load that was staged before this one, and whose tile would hold the same elements; or null.
+const of_port *of_twin(const of_tiling *tiling, const of_route *route, const of_port *port,
+                       const of_loop *loop);
+// Whether the results are better written straight to memory: 1 if so, and -1 if only by going backwards.
+int of_streams(const of_route *route, const of_loop *loop);
 
 // Two axes of a tensor, with strides in elements.
 typedef struct {

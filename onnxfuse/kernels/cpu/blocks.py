@@ -56,13 +56,7 @@ class Block:
             before.append(f"{SHORT_NAMES[stage.value.dtype]} {total} = {identity};")
             inside += [*combining, f"of_update({total}, {combined});"]
             after.append(f"of_store_total({self._pointers[stage.target]}, {fold.value}, {total});")
-        # A lane's share of a total must not depend on where the row lies in memory.
-        last = self._each.stages[-1].target
-        anchor = (
-            "0, 1" if after or self._seats[last].period else f"{self._pointers[last]}, {width(last.dtype)}"
-        )
-        backwards = "0" if after or self._each is not self._nest.passes[-1] else "streams < 0"
-        row = [*before, f"OF_FOR_EACH_VECTOR(n, {anchor}, {backwards},", *indented(inside), ")", *after]
+        row = [*before, *self._for_each_vector(inside), *after]
         return [
             f"char {', '.join(f'*{pointer} = data[{k}]' for k, pointer in pointers)};",
             "for (int64_t row = 0; row < rows; row++) {",
@@ -92,20 +86,22 @@ class Block:
             "}",
             *after,
         ]
+        tops = ", ".join(f"*top{k} = data[{k}] + top * strides[{k}]" for k, _ in pointers)
         return [
             "const int64_t bands = of_parts(rows, OF_BAND);",
             f"const int64_t {', '.join(f'down{k} = bands * strides[{k}]' for k, _ in pointers)};",
             "for (int64_t top = 0; top < bands; top++) {",
-            *indented(
-                [
-                    f"char {', '.join(f'*top{k} = data[{k}] + top * strides[{k}]' for k, _ in pointers)};",
-                    "OF_FOR_EACH_VECTOR(n, 0, 1, 0,",
-                    *indented(band),
-                    ")",
-                ]
-            ),
+            *indented([f"char {tops};", *self._for_each_vector(band)]),
             "}",
         ]
+
+    def _for_each_vector(self, lines: list[str]) -> list[str]:
+        """A lane's share of a total must not depend on where the row lies in memory."""
+        last = self._each.stages[-1].target
+        aligns = not (self._totals or self._seats[last].period)
+        anchor = f"{self._pointers[last]}, {width(last.dtype)}" if aligns else "0, 1"
+        backwards = "streams < 0" if self._each is self._nest.passes[-1] and not self._totals else "0"
+        return [f"OF_FOR_EACH_VECTOR(n, {anchor}, {backwards},", *indented(lines), ")"]
 
     def _declare(self, value: Value) -> list[str]:
         if value.op != "load":
@@ -114,9 +110,8 @@ class Block:
         source = f"{SHORT_NAMES[value.dtype]}, {self._pointers[leader]}"
         if period:
             return self._statements.declare(value, f"of_load_channel({source}, {period}, {place})")
-        return self._statements.declare(
-            value, f"{'of_uniform' if value in self._uniform else 'of_load'}({source})"
-        )
+        macro = "of_uniform" if value in self._uniform else "of_load"
+        return self._statements.declare(value, f"{macro}({source})")
 
     def _store(self, stage: Stage) -> list[str]:
         leader, place, period = self._seats[stage.target]

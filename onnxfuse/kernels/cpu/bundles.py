@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnxfuse.kernels.ir import Value
 from onnxfuse.kernels.nests import Nest
 
-# Shuffles part and join up to this many channels in registers. vector.h allows no more.
+# Shuffles part and join up to this many channels in registers. channels.h allows no more.
 MAX_PERIOD = 4
 
 

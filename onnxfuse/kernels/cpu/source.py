@@ -39,7 +39,7 @@ def cpu_loops(kernel: Kernel) -> Loops:
     """
     values = [value for nest in kernel.nests for value in nest.values]
     lines = [f"#define OF_WIDEST {_widest(values)}", *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel)]
-    lines += ['#include "vector.h"', "", *routines(values)]
+    lines += ['#include "channels.h"', "", *routines(values)]
     names: dict[tuple[str, ...], str] = {}
     table = []
     for number, nest in enumerate(kernel.nests):

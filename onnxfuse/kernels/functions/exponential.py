@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnxfuse.kernels.definitions import single
 from onnxfuse.kernels.dtypes import F32, I32
@@ -26,7 +27,7 @@ from onnxfuse.kernels.functions.basic import (
     select,
     sqrt,
 )
-from onnxfuse.kernels.ir import Operand, Routine, Value, apply, const
+from onnxfuse.kernels.ir import Operand, Routine, Value, const
 
 exp, expm1, log, log1p, erf, erfc = map(libm, ["exp", "expm1", "log", "log1p", "erf", "erfc"])
 sinh, cosh, tanh, asinh, acosh, atanh = map(libm, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
@@ -72,11 +73,11 @@ def _scaled_exp(x: Value, doublings: int = 0) -> Value:
     return ldexp(polynomial(r, (1, 1, *coefficients.EXP)), n + doublings if doublings else n)
 
 
-def low_exp(x: Value, doublings: int = 0) -> Value:
+def low_exp(x: Value, doublings: int = 0, terms: Sequence[float] = (1, *coefficients.EXP)) -> Value:
     """The same for x below 44, where one power of two spans the range."""
     x = at_least(x, VANISHING)
     n, scale = _nearest(x, 1 / LN2, RAISE)
-    lowered = [term * 2.0 ** (doublings - RAISE) for term in (1, 1, *coefficients.EXP)]
+    lowered = [term * 2.0 ** (doublings - RAISE) for term in (1, *terms)]
     return polynomial(_rest(x, n), lowered) * scale
 
 
@@ -105,16 +106,13 @@ def _exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """exp(x) for a difference x <= 0. Its error is 2.5 ULP, and a tenth of what rounding x may cost."""
+    """exp(x) for x <= 0. In float32 it is a step shorter than Exp, and up to 2.5 ULP off."""
     return _exp_of_negative(x) if single(x) else exp(x)
 
 
 @Routine
 def _exp_of_negative(x: Value) -> Value:
-    x = at_least(x, VANISHING)
-    n, scale = _nearest(x, 1 / LN2, RAISE)
-    lowered = [term * 2.0**-RAISE for term in (1, *coefficients.SHORT_EXP)]
-    return polynomial(apply("fma", n, -LN2, x), lowered) * scale
+    return low_exp(x, terms=coefficients.SHORT_EXP)
 
 
 @expm1.when(single)
