@@ -26,7 +26,7 @@ from onnxfuse.format.body import Array
 from onnxfuse.modelfile.read import ModelLike, Source, read
 from onnxfuse.modelfile.write import skeleton_of
 from onnxfuse.pipeline import Plan, Progress, Result
-from onnxfuse.rewriters.fuse import Choices
+from onnxfuse.rewriters.choosing import Choices
 from onnxfuse.sessions import PathLike, library_of
 
 DEVICES = ("auto", "cpu", "cuda")

@@ -18,8 +18,9 @@ from onnxfuse.format.body import Body, Input
 from onnxfuse.kernels import backend
 from onnxfuse.modelfile.read import Source
 from onnxfuse.modelfile.write import skeleton_of
+from onnxfuse.rewriters.choosing import Choices
 from onnxfuse.rewriters.facts import Fact, Facts
-from onnxfuse.rewriters.fuse import Choices, fuse
+from onnxfuse.rewriters.fuse import fuse
 from onnxfuse.rewriters.graphs import is_op, operands
 from onnxfuse.rewriters.profit import bytes_moved
 from onnxfuse.rewriters.shapes import infer

@@ -9,7 +9,8 @@ from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import schedule
 from onnxfuse.modelfile.read import read
 from onnxfuse.modelfile.write import skeleton_of
-from onnxfuse.rewriters.fuse import Choices, fuse
+from onnxfuse.rewriters.choosing import Choices
+from onnxfuse.rewriters.fuse import fuse
 from onnxfuse.rewriters.graphs import constant, is_op
 from onnxfuse.rewriters.legality import read_on_host
 
