@@ -46,6 +46,11 @@ def staged_together(paths: Sequence[Path]) -> Iterator[Path]:
             Path(folder, path.name).replace(path)
 
 
+def weights_path(model: Path) -> Path:
+    """Where the external tensors of a model that we write go."""
+    return model.with_name(f"{model.name}.data")
+
+
 def library_path(model: Path, suffix: str) -> Path:
     """Where a fused model's library is."""
     return model.with_name(model.name.removesuffix(".onnx") + suffix)

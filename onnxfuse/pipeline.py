@@ -25,14 +25,15 @@ from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
 from onnxfuse.customops.toolchain import Toolchain
 from onnxfuse.errors import OnnxfuseError
-from onnxfuse.files import check_destinations, library_path, staged, staged_together
+from onnxfuse.files import check_destinations, library_path, staged, staged_together, weights_path
 from onnxfuse.format import groups
 from onnxfuse.format.body import Array, Body
 from onnxfuse.kernels import backend
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import Source, parse
 from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, weight_bytes, write
-from onnxfuse.rewriters.fuse import Choices, fuse
+from onnxfuse.rewriters.choosing import Choices
+from onnxfuse.rewriters.fuse import fuse
 
 # Told the stage, and how many of how many of its pieces are done.
 type Progress = Callable[[str, int, int], None]
@@ -84,7 +85,7 @@ class _Draft:
 def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, progress: Progress) -> Result:
     """Fusing rewrites the source in place, so it is read again if groups are to be undone."""
     has_weights = needs_weights_file(source)
-    weights = [_weights_path(output)] if has_weights else []
+    weights = [weights_path(output)] if has_weights else []
     library = library_path(output, plan.target.suffix)
     files = [*weights, library, output]
     check_destinations(files, source.files)
@@ -92,7 +93,7 @@ def run(source: Source, reread: Callable[[], Source], output: Path, plan: Plan, 
     with staged_together(files) as folder:
         obstacle, original = whole.obstacle(weight_bytes(source)), source.path
         if not original and (plan.bench or (plan.check and not obstacle)):
-            original = _save(source, Path(tempfile.mkdtemp(dir=folder), output.name), has_weights)
+            original = write(source, Path(tempfile.mkdtemp(dir=folder), output.name), has_weights)
         draft = _draft(source, folder / output.name, has_weights, plan, (), progress)
         measured, undone = None, []
         if original and plan.bench:
@@ -123,7 +124,7 @@ def trial(source: Source, plan: Plan, setting: Setting, progress: Progress) -> d
     """Fuses a model only to time it."""
     has_weights = needs_weights_file(source)
     with tempfile.TemporaryDirectory(prefix="onnxfuse-") as folder:
-        original = source.path or _save(source, Path(folder, "original.onnx"), has_weights)
+        original = source.path or write(source, Path(folder, "original.onnx"), has_weights)
         draft = _draft(source, Path(folder, "fused.onnx"), has_weights, plan, (), progress)
         return measure(draft.against(original, plan), setting, progress)
 
@@ -133,7 +134,7 @@ def rebuild(
 ) -> Path:
     output = output or library_path(fused, target.suffix)
     model = parse(fused)
-    check_destinations([output], [fused, _weights_path(fused)])
+    check_destinations([output], [fused, weights_path(fused)])
     kernels, built = _library(model, target, cuda, partial(progress, "Compiling"))
     _verdicts(kernels, _runnable(built, model, target, cuda), model, cuda, progress)
     with staged(output) as draft:
@@ -162,19 +163,9 @@ def _draft(
         after = skeleton_of(source)
         building = beside.submit(_library, after, plan.target, plan.cuda)
         progress("Writing", 0, 1)
-        _save(source, path, has_weights)
+        write(source, path, has_weights)
     left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
     return _Draft(path, before, after, left, *building.result())
-
-
-def _save(source: Source, path: Path, has_weights: bool) -> Path:
-    weights = _weights_path(path)
-    write(source, path, (weights, weights.name) if has_weights else None)
-    return path
-
-
-def _weights_path(model: Path) -> Path:
-    return model.with_name(f"{model.name}.data")
 
 
 def _checked(

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxfuse.errors import about, damage_reported
-from onnxfuse.files import check_destinations, staged_together
+from onnxfuse.files import check_destinations, staged_together, weights_path
 from onnxfuse.format import groups
 from onnxfuse.format.body import Body
 from onnxfuse.modelfile.read import read
@@ -31,12 +31,10 @@ def unfuse(fused: str | os.PathLike[str], output: str | os.PathLike[str] | None 
     with about(fused), damage_reported():
         source = read(fused)
         dissolve(source.model, groups.stored(skeleton_of(source))[1])
-        weights = [path.with_name(f"{path.name}.data")] if needs_weights_file(source) else []
+        weights = [weights_path(path)] if needs_weights_file(source) else []
         check_destinations([*weights, path], source.files)
         with staged_together([*weights, path]) as folder:
-            write(
-                source, folder / path.name, (folder / weights[0].name, weights[0].name) if weights else None
-            )
+            write(source, folder / path.name, bool(weights))
     return [path, *weights]
 
 

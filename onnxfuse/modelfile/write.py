@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 from onnx.external_data_helper import uses_external_data
 
+from onnxfuse.files import weights_path
 from onnxfuse.format.protos import tensors
 from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.read import Source
@@ -50,16 +51,16 @@ def digest(source: Source, salt: str) -> str:
     return state.hexdigest()[:16]
 
 
-def write(source: Source, path: Path, weights: tuple[Path, str] | None) -> None:
-    """`weights` is the file for external tensors, and the name that the model is to know it by."""
-    spill = _too_large(source)
+def write(source: Source, path: Path, has_weights: bool) -> Path:
+    """Returns `path`. With `has_weights`, it also writes the weights file beside it."""
+    spill, weights = _too_large(source), weights_path(path)
     with ExitStack() as stack:
         file = stack.enter_context(path.open("wb"))
-        data = stack.enter_context(weights[0].open("wb")) if weights else None
+        data = stack.enter_context(weights.open("wb")) if has_weights else None
 
         def place(tensor: onnx.TensorProto) -> None:
-            if data and weights and (uses_external_data(tensor) or (spill and len(tensor.raw_data) > SMALL)):
-                source.weights.move(tensor, data, weights[1])
+            if data and (uses_external_data(tensor) or (spill and len(tensor.raw_data) > SMALL)):
+                source.weights.move(tensor, data, weights.name)
 
         skeleton = skeleton_of(source)
         for tensor in tensors(skeleton):
@@ -78,6 +79,7 @@ def write(source: Source, path: Path, weights: tuple[Path, str] | None) -> None:
             file.write(piece.SerializeToString(deterministic=True))
         _fill_in_length(file, start)
         file.write(skeleton.SerializeToString(deterministic=True))
+    return path
 
 
 def _fill_in_length(file: BinaryIO, start: int) -> None:

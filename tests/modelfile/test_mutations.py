@@ -13,7 +13,8 @@ from onnxfuse.kernels.cpu.source import cpu_source
 from onnxfuse.kernels.schedule import schedule
 from onnxfuse.modelfile.read import read
 from onnxfuse.modelfile.write import digest, skeleton_of, weight_bytes, write
-from onnxfuse.rewriters.fuse import Choices, fuse
+from onnxfuse.rewriters.choosing import Choices
+from onnxfuse.rewriters.fuse import fuse
 from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import DOMAIN, normal, parse, rewritten
 
@@ -53,7 +54,7 @@ def test_mutated_files(seed, tmp_path):
                 outcomes.add(
                     bool([cpu_source(schedule(body)) for body in groups.stored(skeleton_of(source))[1]])
                 )
-                write(source, tmp_path / "out.onnx", None)
+                write(source, tmp_path / "out.onnx", has_weights=False)
         except OnnxfuseError as error:
             assert "\n" not in str(error)
             outcomes.add("refused")
