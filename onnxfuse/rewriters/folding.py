@@ -13,20 +13,8 @@ from onnxfuse.format.body import Array
 from onnxfuse.rewriters.graphs import SMALL, attribute, is_op, operands, producer
 
 # Every implementation of these gives the same bits, and no result is larger than its operands' product.
-_FOLDED = {
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Neg",
-    "Sqrt",
-    "Reciprocal",
-    "Cast",
-    "CastLike",
-    "Equal",
-    "Where",
-    "Not",
-}
+_FOLDED = {"Add", "Sub", "Mul", "Div", "Neg", "Sqrt", "Reciprocal"}
+_FOLDED |= {"Cast", "CastLike", "Equal", "Where", "Not"}
 _FOLDED |= {"Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 _EXACT_TYPES = (np.float32, np.float64, np.int32, np.int64, np.bool_)
 # Stands for a size that is not fixed.
@@ -41,33 +29,33 @@ def folded(
     """`content` and `sizes` say what is proven of the operands."""
     if node.domain or len(node.outputs) != 1 or not operands(node):
         return None
-    feeds = {value.name or "": content(value) for value in operands(node)}
-    picks_sizes = is_op(node, "Gather", "Slice") and is_op(producer(node), "Shape")
+    arrays = list(map(content, operands(node)))
+    feeds = {value.name or "": array for value, array in zip(operands(node), arrays, strict=True)}
     if is_op(node, "Shape"):
-        result = _measured(node, sizes)
-    elif is_op(node, "Size"):
-        result = _measured(node, sizes)
-        return None if result is None or _OPEN in result else np.array(result.prod())
-    elif is_op(node, "Range"):
-        ends = [feeds[value.name or ""] for value in operands(node)]
-        is_short = all(
-            x is not None and x.dtype.kind == "i" and np.all(abs(x.astype(float)) <= SMALL) for x in ends
+        return _if_fixed(_measured(node, sizes))
+    if is_op(node, "Size"):
+        shape = _if_fixed(_measured(node, sizes))
+        return None if shape is None else np.array(shape.prod())
+    if is_op(node, "Gather", "Slice") and is_op(producer(node), "Shape"):
+        # The sizes that it picks may be fixed where others are not.
+        feeds[operands(node)[0].name or ""] = _measured(producer(node), sizes)
+        return _if_fixed(_evaluated(node, opset, feeds))
+    return _evaluated(node, opset, feeds) if _is_foldable(node, arrays) else None
+
+
+def _is_foldable(node: ir.Node, arrays: Sequence[Array | None]) -> bool:
+    """Some ops can make a huge tensor from small operands, so its size is weighed first."""
+    if is_op(node, "Range"):
+        return all(
+            x is not None and x.dtype.kind == "i" and np.all(abs(x.astype(float)) <= SMALL) for x in arrays
         )
-        return _evaluated(node, opset, feeds) if is_short else None
-    elif picks_sizes:
-        result = _evaluated(
-            node, opset, {**feeds, operands(node)[0].name or "": _measured(producer(node), sizes)}
-        )
-    elif is_op(node, "ConstantOfShape", "Expand"):
-        shape = content(operands(node)[-1])
-        return (
-            _evaluated(node, opset, feeds)
-            if shape is not None and math.prod(shape.tolist()) <= SMALL
-            else None
-        )
-    else:
-        return _evaluated(node, opset, feeds) if node.op_type in _FOLDED else None
-    return None if result is None or _OPEN in result else result
+    if is_op(node, "ConstantOfShape", "Expand"):
+        return arrays[-1] is not None and math.prod(arrays[-1].tolist()) <= SMALL
+    return node.op_type in _FOLDED
+
+
+def _if_fixed(sizes: Array | None) -> Array | None:
+    return None if sizes is None or _OPEN in sizes else sizes
 
 
 def _measured(shape: ir.Node | None, sizes: Sizes) -> Array | None:

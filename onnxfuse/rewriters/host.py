@@ -33,7 +33,7 @@ _BLOCKED_SOURCES = ("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "Glob
 _BLOCKED_UNARY = {"Relu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Gelu", "QuickGelu"}
 _BLOCKED_UNARY |= {"BatchNormalization", "Resize", "Upsample"}
 
-# From the end of such attention back to the sum before its norm, when that is written out.
+# The nodes from the end of BERT's attention back to the sum before its norm, when the norm is written out.
 ATTENTION_DEPTH = 21
 
 type Chain = Sequence[tuple[str, ...]]
@@ -60,9 +60,8 @@ def left_to_host(graph: ir.Graph, facts: Facts, folded: set[ir.Value], device: D
 
 def is_free(node: ir.Node) -> bool:
     """A scale next to a MatMul costs onnxruntime nothing. It costs a group nothing either."""
-    if not is_op(node, "Mul", "Div") or not any(
-        _is_scalar(value) for value in node.inputs[node.op_type == "Div" :]
-    ):
+    factors = node.inputs[1:] if node.op_type == "Div" else node.inputs
+    if not (is_op(node, "Mul", "Div") and any(map(_is_scalar, factors))):
         return False
     before = [value.producer() for value in operands(node)]
     return is_op(only_consumer(node), "MatMul") or any(
@@ -118,12 +117,7 @@ class _Host:
         sizes: set[ir.Value] = set()
         for node in self.graph:
             derived = all(value in sizes or self._is_constant(value) for value in operands(node))
-            small = all(v in self.facts and self.facts[v].rank <= 1 for v in node.outputs) and all(
-                isinstance(size, int) and size <= SMALL
-                for v in node.outputs
-                for size in self.facts[v].expected
-            )
-            if is_op(node, "Shape", "Size") or (derived and small):
+            if is_op(node, "Shape", "Size") or (derived and all(map(self._is_short_list, node.outputs))):
                 sizes.update(node.outputs)
                 yield node
 
@@ -161,7 +155,8 @@ class _Host:
             variable = [value for value in operands(node) if not self._is_constant(value)]
             if is_op(node, *_BLOCKED_SOURCES):
                 blocked.add(node.outputs[0])
-                yield from [node] if blocked.intersection(variable) else []
+                if blocked.intersection(variable):
+                    yield node
             elif self._order(node) == (0, 3, 1, 2) and is_op(only_consumer(node), "Conv"):
                 yield node  # the reorder into the blocked layout takes channels last just as well
             elif self._order(node) == (0, 2, 3, 1) and blocked.intersection(variable):
@@ -247,7 +242,8 @@ class _Host:
             carried = [orders[value] for value in operands(node) if value in orders]
             past = [reduced[value] for value in operands(node) if value in reduced]
             if order:
-                orders.update({} if past and _undoes(order, past[0]) else {node.outputs[0]: order})
+                if not (past and _undoes(order, past[0])):
+                    orders[node.outputs[0]] = order
             elif _reduces(node) or (past and not is_op(node, "Conv", "MatMul")):
                 reduced.update(dict.fromkeys(node.outputs, next(filter(None, carried + past), ())))
             elif carried and (self._keeps_shape(node) or is_op(node, "Concat", "Pad", "Resize", "Slice")):
@@ -270,6 +266,12 @@ class _Host:
 
     def _is_constant(self, value: ir.Value) -> bool:
         return value in self.folded or constant(value) is not None
+
+    def _is_short_list(self, value: ir.Value) -> bool:
+        fact = self.facts.get(value)
+        if fact is None or fact.rank > 1:
+            return False
+        return all(isinstance(size, int) and size <= SMALL for size in fact.expected)
 
     def _reads_fixed_size(self, node: ir.Node) -> bool:
         fact = self.facts.get(operands(node)[0]) if is_op(node, "Shape", "Size") else None

@@ -89,8 +89,7 @@ class Legality:
 
     def describe(self, value: ir.Value, on_host: bool = False) -> Input | Constant:
         tensor, fact = constant(value), self.facts[value]
-        # A body's constants are Constant nodes, which need the default domain, and opset 9 for all but
-        # floats.
+        # A body's constants are Constant nodes: they need the default domain, and opset 9 unless floats.
         embeddable = self.opsets.get("", 0) >= (1 if fact.dtype.is_floating_point() else 9)
         is_small = tensor is not None and (tensor.size == 1 or (on_host and tensor.size <= MAX_ITEMS))
         if tensor is not None and is_small and fact.dtype != ir.DataType.STRING and embeddable:

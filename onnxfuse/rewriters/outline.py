@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxfuse.format import groups as stored
-from onnxfuse.format.body import Extract
+from onnxfuse.format.body import PREFIX, Extract
 from onnxfuse.rewriters.facts import Facts
 from onnxfuse.rewriters.graphs import operands
 from onnxfuse.rewriters.tidy import remove_unused
@@ -28,7 +28,7 @@ def outline(model: ir.Model, groups: Sequence[Group], facts: Facts, domain: str)
     if not groups:
         return
     taken = {node.name for node in model.graph.all_nodes()}
-    names = (name for number in itertools.count() if (name := f"FusionGroup_{number}") not in taken)
+    names = (name for number in itertools.count() if (name := f"{PREFIX}{number}") not in taken)
     read = [value for group in groups for node in group.extract.nodes for value in operands(node)]
     # Every call is in place before any use moves, since one group's output may be another's input.
     calls = [stored.call(group.extract, len(group.outputs), domain, next(names)) for group in groups]

@@ -33,11 +33,11 @@ SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
 SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
-    **dict.fromkeys(["Transpose", "Pad", "BiasGelu", "InstanceNormalization", "LayerNormalization"], 1.5),
+    **dict.fromkeys(["Transpose", "Pad", "Expand", "LeakyRelu", "BiasGelu"], 1.5),
+    **dict.fromkeys(["InstanceNormalization", "LayerNormalization"], 1.5),
     **dict.fromkeys(
         ["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4
     ),
-    **dict.fromkeys(["LeakyRelu", "Expand"], 1.5),
 }
 # The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis.
 BROADCASTING, ACROSS = 1.5, 2
@@ -60,7 +60,8 @@ def saves_time(
     host = sum(CALL + BYTE * _slowness(node, facts) * bytes_moved(node, facts) for node in paid)
     host += ROW * sum(_rows(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
-    # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group.
+    # onnxruntime runs float16 nodes in float32, with no casts between them. It needs one next to a group,
+    # which moves the float16 tensor and its float32 copy: three times the bytes.
     edges = [value for value in inputs if value.producer()] + [value for value in outputs if value.uses()]
     casts = sum(CALL + 3 * BYTE * facts[v].bytes for v in edges if facts[v].dtype == ir.DataType.FLOAT16)
     own = CALL + PASS * (estimate.passes - 1) + BYTE * estimate.bytes + SCATTERED * estimate.scattered

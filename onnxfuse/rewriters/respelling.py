@@ -22,14 +22,9 @@ def respell(model: ir.Model, facts: Facts, is_skipped: Callable[[ir.Node], bool]
     for add in list(model.graph.all_nodes()):
         x = _other(add, "Add", 3)
         fact = facts.get(x) if x is not None else None
-        if (
-            x is None
-            or fact is None
-            or (fact.rank, fact.dtype) != (4, ir.DataType.FLOAT)
-            or not _follows_conv(x)
-        ):
+        if x is None or fact is None or (fact.rank, fact.dtype) != (4, ir.DataType.FLOAT):
             continue
-        nodes = _hard_swish(add, x)
+        nodes = _hard_swish(add, x) if _follows_conv(x) else []
         if not nodes or any(map(is_skipped, nodes)) or add.graph is None:
             continue
         clip, last = nodes[1], nodes[-1]
@@ -43,7 +38,7 @@ def respell(model: ir.Model, facts: Facts, is_skipped: Callable[[ir.Node], bool]
     return made
 
 
-def _is(value: ir.Value | None, number: float) -> bool:
+def _equals(value: ir.Value | None, number: float) -> bool:
     array = small_constant(value)
     return array is not None and array.size == 1 and array.ndim <= 4 and array.item() == np.float32(number)
 
@@ -53,7 +48,7 @@ def _other(node: ir.Node | None, op_type: str, number: float) -> ir.Value | None
     if node is None or not is_op(node, op_type) or len(node.inputs) != 2:
         return None
     a, b = node.inputs
-    return a if _is(b, number) else b if _is(a, number) and op_type != "Div" else None
+    return a if _equals(b, number) else b if _equals(a, number) and op_type != "Div" else None
 
 
 def _follows_conv(x: ir.Value) -> bool:
@@ -69,12 +64,9 @@ def _hard_swish(add: ir.Node, x: ir.Value) -> list[ir.Node]:
     clip = only_consumer(add)
     if clip is None or not is_op(clip, "Clip") or clip.inputs[0] is not add.outputs[0]:
         return []
-    by_inputs = len(clip.inputs) == 3 and _is(clip.inputs[1], 0) and _is(clip.inputs[2], 6)
-    third = (
-        only_consumer(clip)
-        if by_inputs or (attribute(clip, "min"), attribute(clip, "max")) == (0, 6)
-        else None
-    )
+    by_inputs = len(clip.inputs) == 3 and _equals(clip.inputs[1], 0) and _equals(clip.inputs[2], 6)
+    by_attributes = (attribute(clip, "min"), attribute(clip, "max")) == (0, 6)
+    third = only_consumer(clip) if by_inputs or by_attributes else None
     fourth = third and only_consumer(third)
     if third is None or fourth is None:
         return []

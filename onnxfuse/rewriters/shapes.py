@@ -229,24 +229,24 @@ class _Inference:
         if len(bodies) != 1 or (node.op_type == "Scan" and self._model.opset_imports[""] < 9):
             return []
         given = [_rank_only(self._known(value)) for value in node.inputs]
-        if node.op_type == "Loop":
-            counters = [_rank_only(self._declared[value]) for value in bodies[0].inputs[:2]]
+        is_loop = node.op_type == "Loop"
+        if is_loop:
+            counters = [_rank_only(self._declared[value]) for value in bodies[0].inputs[:1]]
             # The condition comes round again from the body, which may give it another rank.
-            counters[1:] = [(ir.DataType.BOOL, None)]
-            carried, slices, skipped = given[2:], [], 1
+            counters.append((ir.DataType.BOOL, None))
+            carried, slices = given[2:], []
         else:
             states = len(given) - attribute(node, "num_scan_inputs", 0)
             slices = [(dtype, sizes and sizes[1:]) for dtype, sizes in given[states:]]
-            counters, carried, skipped = [], given[:states], 0
+            counters, carried = [], given[:states]
         # By induction: a carried value keeps its rank if the body, given that rank, gives it back.
         while True:
-            results = [
-                _rank_only(known) for known in self._enter(bodies[0], counters + carried + slices)[skipped:]
-            ]
+            returned = self._enter(bodies[0], counters + carried + slices)
+            results = list(map(_rank_only, returned[1:] if is_loop else returned))
             kept = [_common(a, b) for a, b in zip(carried, results, strict=False)]
             if kept == carried:
                 # A loop that never runs gives its stacked outputs whatever rank it likes.
-                stacked = [(t, None if s is None or skipped else [None, *s]) for t, s in results[len(kept) :]]
+                stacked = [(t, None if s is None or is_loop else [None, *s]) for t, s in results[len(kept) :]]
                 return [*kept, *stacked]
             carried = kept
 
