@@ -37,7 +37,8 @@ def damage_reported() -> Iterator[None]:
         raise
     except Exception as error:
         cause = root_cause(error)
-        said = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0][:200]}"
+        first_line = str(cause).partition("\n")[0]
+        said = f"{type(cause).__name__}: {first_line[:200]}"
         raise OnnxfuseError(
             f"it seems damaged ({said}); if onnxruntime runs it, please report this"
         ) from error

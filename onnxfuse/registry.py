@@ -11,7 +11,7 @@ from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import schema_of
 from onnxfuse.format.groups import DOMAIN_PREFIX, MIN_IR_VERSION
 from onnxfuse.format.opsets import adapted
-from onnxfuse.format.protos import scopes
+from onnxfuse.format.protos import graphs, scopes
 
 # onnxruntime would run its own op of the same name, and not the function.
 _RESERVED = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
@@ -136,7 +136,7 @@ def _check_call(call: onnx.NodeProto, function: onnx.FunctionProto) -> None:
 def _allow_functions(model: onnx.ModelProto) -> None:
     if model.ir_version < 4:
         # That version lists every initializer as an input, which in a later one would make it overridable.
-        for graph in (scope for scope in scopes(model) if isinstance(scope, onnx.GraphProto)):
+        for graph in graphs(model):
             constants = {tensor.name for tensor in graph.initializer}
             inputs = [value for value in graph.input if value.name not in constants]
             del graph.input[:]

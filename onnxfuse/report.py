@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxfuse.devices import Device
 from onnxfuse.format import groups
 from onnxfuse.format.body import Body
-from onnxfuse.format.protos import scopes
+from onnxfuse.format.protos import graphs
 
 
 def summarise(
@@ -51,7 +51,7 @@ def left(refusals: Mapping[ir.Node, str]) -> list[dict[str, str]]:
 
 def count(model: onnx.ModelProto) -> dict[str, int]:
     """The nodes of the model's graphs by op. Constants are data, not work."""
-    nodes = (node for scope in scopes(model) if isinstance(scope, onnx.GraphProto) for node in scope.node)
+    nodes = (node for graph in graphs(model) for node in graph.node)
     counts = Counter("FusionGroup" if groups.is_group(node) else node.op_type for node in nodes)
     del counts["Constant"]
     return dict(counts.most_common())

@@ -10,8 +10,8 @@ from onnxfuse.terminal import table
 
 type Data = Mapping[str, Any]
 
-_ROWS = 12
-_OPS = 8
+# What a table shows of its rows, and a row of a group's ops, so as to fit a screen. --json has them all.
+_ROWS, _OPS = 12, 8
 
 
 def optimised(report: Data) -> Iterator[str]:
@@ -75,7 +75,8 @@ def explained(explanation: Data) -> Iterator[str]:
         alike = _folded(explanation[key], lambda entry: (entry["op"], entry["reason"]))
         alike.sort(key=lambda same: (same[0]["reason"], -len(same)))
         rows = [(same[0]["op"], len(same), same[0]["reason"], same[0]["node"]) for same in alike]
-        yield from ["", title, *table(("op", "nodes", "reason", "first node"), rows, [1])] if rows else ()
+        if rows:
+            yield from ["", title, *table(("op", "nodes", "reason", "first node"), rows, [1])]
 
 
 def sources(explanation: Data) -> Iterator[str]:

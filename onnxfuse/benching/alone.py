@@ -17,10 +17,11 @@ from onnx import helper
 from onnxfuse.benching.setting import Setting
 from onnxfuse.checking.whole import Job
 from onnxfuse.format.body import Array, Body
-from onnxfuse.format.protos import scopes
+from onnxfuse.format.protos import graphs
 from onnxfuse.sessions import runtime
 from onnxfuse.timing import Duel, duel
 
+# Brief, since a model may have hundreds of groups to time.
 SECONDS, PAIRS = 0.1, 15
 
 
@@ -104,7 +105,7 @@ def _model(
 def _weights(model: onnx.ModelProto, node: onnx.NodeProto) -> set[str]:
     """The node's operands that are neither computed nor given."""
     weights = set(node.input)
-    for graph in (scope for scope in scopes(model) if isinstance(scope, onnx.GraphProto)):
+    for graph in graphs(model):
         weights -= {value.name for value in graph.input}
         weights -= {name for other in graph.node if other.op_type != "Constant" for name in other.output}
     return weights

@@ -21,6 +21,7 @@ from onnxfuse.timing import Duel, duel
 
 type Shapes = Mapping[str, Sequence[int]]
 
+# The least that the whole model is timed for: a slow one still gets enough pairs for quartiles.
 SECONDS, PAIRS = 2.0, 11
 # A free first axis is taken for a batch of one. The other free axes get the first of these that runs.
 SIZES = (128, 224, 512, 32, 1)
@@ -97,9 +98,8 @@ def _shapes(declared: Mapping[str, Sequence[Any]], given: Shapes, size: int) -> 
     def figure(k: int, axis: Any) -> int:
         return axis if isinstance(axis, int) and axis >= 0 else named.get(axis, size if k else 1)
 
-    return {name: [figure(*axis) for axis in enumerate(axes)] for name, axes in declared.items()} | dict(
-        given
-    )
+    guessed = {name: [figure(k, axis) for k, axis in enumerate(axes)] for name, axes in declared.items()}
+    return guessed | dict(given)
 
 
 def _runnable(job: Job, session: Any) -> Feeds:

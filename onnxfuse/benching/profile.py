@@ -18,6 +18,7 @@ from onnxfuse.format.body import PREFIX, Array
 HEAVY = re.compile("MatMul|Gemm|Conv|Einsum|Attention|LSTM|GRU|RNN|STFT|DFT")
 # Their time is that of the nodes inside them.
 CONTAINERS = ("If", "Loop", "Scan")
+# Enough for a median that ignores the first, cold run.
 RUNS = 5
 # onnxruntime 1.24 writes a node's name into its JSON without escaping it.
 _NAME = re.compile(r'(?<="name" :)"(.*?)"(?=,"args")', re.DOTALL)

@@ -30,7 +30,8 @@ class Setting:
 
     def options(self, library: Path | None = None) -> Any:
         options = runtime().SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self.threads, 4
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = 4  # fatal only: other failures are raised, and some are expected
         # Otherwise one session's idle threads take the cores from the other's next run.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if library:

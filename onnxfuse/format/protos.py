@@ -14,8 +14,16 @@ def scopes(model: onnx.ModelProto) -> Iterator[Scope]:
     stack: list[Scope] = [*model.functions, model.graph]
     while stack:
         yield (scope := stack.pop())
-        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+        for attribute in attributes(scope):
             stack += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    return (scope for scope in scopes(model) if isinstance(scope, onnx.GraphProto))
+
+
+def attributes(scope: Scope) -> Iterator[onnx.AttributeProto]:
+    return (attribute for node in scope.node for attribute in node.attribute)
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -24,7 +32,7 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         if isinstance(scope, onnx.GraphProto):
             yield from scope.initializer
             sparse += scope.sparse_initializer
-        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+        for attribute in attributes(scope):
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
             sparse += (
                 [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import AttributeProto, helper
 
-from onnxfuse.format.protos import Scope, scopes
+from onnxfuse.format.protos import Scope, attributes, scopes
 
 _KEY = "onnxfuse.carried"
 _ODD_ATTRIBUTES = (
@@ -18,7 +18,7 @@ _ODD_ATTRIBUTES = (
 
 def pack(model: onnx.ModelProto) -> None:
     for scope in scopes(model):
-        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+        for attribute in attributes(scope):
             if attribute.type in _ODD_ATTRIBUTES:
                 attribute.CopyFrom(helper.make_attribute(f"{_KEY}.{attribute.name}", _text(attribute)))
         for value in _declared(scope):
@@ -37,7 +37,7 @@ def pack(model: onnx.ModelProto) -> None:
 
 def unpack(model: onnx.ModelProto) -> None:
     for scope in scopes(model):
-        for attribute in (attribute for node in scope.node for attribute in node.attribute):
+        for attribute in attributes(scope):
             if attribute.name.startswith(_KEY):
                 attribute.ParseFromString(bytes.fromhex(attribute.s.decode()))
         for value in _declared(scope):

@@ -14,9 +14,11 @@ from onnxfuse.errors import OnnxfuseError
 
 # A tensor of up to this many bytes belongs in the model's own file, where shape inference can read it.
 SMALL = 1024
+# The most of a tensor that is in memory at once.
 _CHUNK = 1 << 24
 # onnxruntime maps weights into memory if they start on a page, and Windows' pages for that are 64 KiB.
-_PAGE, _MAPPED = 1 << 16, 1 << 20
+# Padding a tensor of less than _MAPPED bytes that far would waste the file, so it starts on a cache line.
+_PAGE, _LINE, _MAPPED = 1 << 16, 64, 1 << 20
 
 
 @dataclass
@@ -61,7 +63,7 @@ class Weights:
         """Append a tensor's bytes to a weights file, and point the tensor at them."""
         external = uses_external_data(tensor)
         length = self.locate(tensor)[2] if external else len(tensor.raw_data)
-        file.write(bytes(-file.tell() % (_PAGE if length >= _MAPPED else 64)))
+        file.write(bytes(-file.tell() % (_PAGE if length >= _MAPPED else _LINE)))
         place = {"location": location, "offset": file.tell(), "length": length}
         file.writelines(self.chunks(tensor) if external else [tensor.raw_data])
         tensor.ClearField("raw_data")
