@@ -50,6 +50,7 @@ static OrtValue *read_input(OrtSession *session, size_t number, char *sizes) {
     int64_t shape[MOST];
     size_t rank = 0;
     for (; *sizes && rank < MOST; sizes += *sizes == ',') shape[rank++] = strtoll(sizes, &sizes, 10);
+    if (*sizes) fail("a shape is sizes with commas between them; this is left over: ", sizes);
 
     OrtTypeInfo *info;
     const OrtTensorTypeAndShapeInfo *declared;

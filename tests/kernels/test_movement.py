@@ -154,3 +154,11 @@ def test_stencils_do_not_blow_up():
     )
     assert len(grouped_ops(model)) == 1
     assert_runs_like_original(model, {"v0": normal(90)})
+
+
+def test_division_by_zero_is_an_error_though_its_element_is_not_taken():
+    model = parse(
+        "(int32[N,M] x, int64[N,1] k) => (int32[N,1] y) { d = Div(x, x)  y = GatherElements<axis = 1>(d, k) }"
+    )
+    with pytest.raises(Exception, match="integer division by zero"):
+        run_fused(model, x=np.int32([[1, 0]]), k=ints(0)[None])

@@ -82,24 +82,24 @@ def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 
 def _taken_early(x: Tensor, taken: Callable[[Tensor], Tensor], shape: Shape) -> Tensor:
-    """Elementwise ops run on just the elements that are taken, if all that they read is in memory anyway."""
+    """Elementwise ops run on just the elements that are taken, if all that they read is in memory anyway.
+
+    Ops on integers do not, since an element that is not taken may still be an error.
+    """
     cone = {x}
     for tensor in reversed(x.graph.tensors):
-        if tensor in cone and tensor.op == "map":
-            cone.update(
-                operand for operand in tensor.operands if any(size is not ONE for size in operand.shape)
-            )
-    sources = [tensor for tensor in cone if tensor.op != "map"]
+        if tensor in cone and tensor.op == "map" and tensor.dtype.is_floating_point():
+            cone.update(operand for operand in tensor.operands if count(operand.shape) is not ONE)
+    sources = {tensor for tensor in cone if tensor.op != "map" or not tensor.dtype.is_floating_point()}
     if not 0 < len(sources) <= MAX_FETCHES or any(tensor.op not in ("input", "reduce") for tensor in sources):
         return taken(x)
-    new: dict[Tensor, Tensor] = {}
+    new = {}
     for tensor in [tensor for tensor in x.graph.tensors if tensor in cone]:
-        operands = [new.get(operand, operand) for operand in tensor.operands]
-        new[tensor] = (
-            taken(tensor)
-            if tensor in sources
-            else x.graph.add("map", tensor.dtype, shape, operands, tensor.attr)
-        )
+        if tensor in sources:
+            new[tensor] = taken(tensor)
+        else:
+            operands = [new.get(operand, operand) for operand in tensor.operands]
+            new[tensor] = x.graph.add("map", tensor.dtype, shape, operands, tensor.attr)
     return new[x]
 
 
