@@ -53,10 +53,13 @@ def moved(array, place):
     return copy
 
 
+@pytest.mark.parametrize("shape", [(1, 5_000_003), (1601, 3001), (50_001, 96)])
 @pytest.mark.parametrize("leads", [(0, 0), (48, 48), (-48, -48), (48, -48)])
-def test_results_larger_than_the_cache_are_right_wherever_they_lie(leads):
-    kernel = kernel_of("(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }")
-    library, a, b = library_of([kernel]), normal(5_000_003), normal(5_000_003, seed=1)
-    place = library.run(kernel, [a, b])[0].ctypes.data
-    (y,) = library.run(kernel, [moved(x, place - lead) for x, lead in zip((a, b), leads, strict=True)])
-    np.testing.assert_array_equal(y, a - b)
+def test_results_larger_than_the_cache_are_right_wherever_they_lie(leads, shape):
+    kernel = kernel_of(
+        "(float[N,M] a, float[N,M] b, float[M] c) => (float[N,M] y) { d = Sub(a, b)  y = Add(d, c) }"
+    )
+    library, a, b, c = library_of([kernel]), normal(*shape), normal(*shape, seed=1), normal(shape[1])
+    place = library.run(kernel, [a, b, c])[0].ctypes.data
+    (y,) = library.run(kernel, [moved(a, place - leads[0]), moved(b, place - leads[1]), c])
+    np.testing.assert_array_equal(y, a - b + c)

@@ -202,6 +202,7 @@ static void run_tile(cursor *at, const of_route *route) {
     if (!route->block) return move_tile(at, route);
     const of_loop *loop = at->job->loop;
     const int count = route->ports + route->hints;
+    const int64_t rows = route->flat ? 1 : at->extents[1];
     view views[2 * OF_MAX_OPERANDS];
     int64_t strides[OF_MAX_OPERANDS][OF_MAX_RANK + 1], down[2 * OF_MAX_OPERANDS], index[OF_MAX_RANK];
     for (int k = 0; k < count; k++) {
@@ -211,6 +212,7 @@ static void run_tile(cursor *at, const of_route *route) {
                                      : operand_view(at, port->operand);
         if (k < route->loads && port->staged) stage(at, port, views[k]);
         down[k] = views[k].strides[1] * views[k].unit;
+        if (route->streams < 0) views[k].start += (rows - 1) * down[k], down[k] = -down[k];
     }
     int64_t n = at->extents[0];
     for (int axis = 1; axis < loop->rank && route->flat; axis++) n *= at->extents[axis];
@@ -218,7 +220,7 @@ static void run_tile(cursor *at, const of_route *route) {
     do {
         char *data[2 * OF_MAX_OPERANDS];
         for (int k = 0; k < count; k++) data[k] = (char *)(intptr_t)views[k].start;
-        at->faults |= route->block(data, down, route->flat ? 1 : at->extents[1], n, route->streams);
+        at->faults |= route->block(data, down, rows, n, route->streams);
     } while (step(at, index, deeper, views, count));
     for (int k = route->loads; k < route->ports; k++) {
         const of_port *port = &route->port[k];

@@ -4,9 +4,9 @@
 
 enum {
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
-    LONG_ROW = 2048,            // long enough to be streamed whatever its ends, and in either direction
+    LONG_ROW = 2048,            // a run this long can be streamed whatever its ends, or backwards
     PAGE = 4096,
-    IN_FLIGHT = 256,  // the bytes that a loop has yet to store when it loads the next
+    IN_FLIGHT = 384,  // the bytes that a loop has yet to store when it loads the next
 };
 
 static unsigned still_axes(const of_loop *loop, int k) {
@@ -122,14 +122,14 @@ int of_streams(const of_route *route, const of_loop *loop) {
     for (int k = 0; k < loop->operands; k++)
         if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width;
     // The lines at the ends of a row that is not a whole number of them must be fetched, and are waited for.
-    const int is_long = loop->sizes[0] >= LONG_ROW, is_ragged = !is_long && loop->sizes[0] % (OF_LINE / 4);
+    const int is_ragged = loop->sizes[0] < LONG_ROW && loop->sizes[0] % (OF_LINE / 4);
     if (bytes * loop->rows * loop->length < UNCACHED_BYTES || route->once || is_ragged) return 0;
-    int forwards = 1, backwards = is_long;
+    int forwards = 1, backwards = loop->sizes[0] * loop->sizes[1] >= LONG_ROW;
     for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++)
         for (int k = 0; k < loop->nest->loads; k++) {
             const int64_t to = loop->start[port->operand], from = loop->start[k];
-            // What a pass has just read is in the cache anyway.
-            if (port->staged || to == from) return 0;
+            // What a pass has just read is in the cache anyway. A total's order must not depend on addresses.
+            if (port->staged || to == from || loop->nest->roles[port->operand].fold) return 0;
             if (!is_bulk(loop, k) || !move_alike(loop, k, port->operand)) continue;
             forwards &= !seems_to_overtake(to, from), backwards &= !seems_to_overtake(from, to);
         }
