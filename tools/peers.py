@@ -98,7 +98,7 @@ def _ops(xp):
     functions = ["Sin", "Sqrt", "Tanh", "Exp", "Log", "Reciprocal", "Sign", "Round", "IsNaN", "Where", "Clip"]
     return {
         **own,
-        **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg", "Pow")},
+        **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg", "Abs", "Pow")},
         **{name: getattr(xp, name.lower()) for name in functions},
         "Div": operator.truediv,
         "Less": operator.lt,

@@ -16,12 +16,33 @@ enum { SHORT_BYTES = 256 };
 #define ZIP4(k, side) k, k + side, k + 1, k + 1 + side
 #define ZIP8(k, side) ZIP4(k, side), ZIP4(k + 2, side)
 #define ZIP16(k, side) ZIP8(k, side), ZIP8(k + 4, side)
+
+// AVX2 zips only within a register's halves. So the halves change places first, and then each is transposed.
+typedef uint32_t words __attribute__((vector_size(32), aligned(1), may_alias));
+INLINE void transpose_words(words *rows) {
+    words next[8];
+    UNROLLED for (int k = 0; k < 4; k++) {
+        next[k] = __builtin_shufflevector(rows[k], rows[k + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        next[k + 4] = __builtin_shufflevector(rows[k], rows[k + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+    UNROLLED for (int round = 0; round < 2; round++) {
+        UNROLLED for (int k = 0; k < 8; k += 2) {
+            const words a = next[k / 4 * 4 + k % 4 / 2], b = next[k / 4 * 4 + k % 4 / 2 + 2];
+            rows[k] = __builtin_shufflevector(a, b, ZIP4(0, 8), ZIP4(4, 8));
+            rows[k + 1] = __builtin_shufflevector(a, b, ZIP4(2, 8), ZIP4(6, 8));
+        }
+        UNROLLED for (int k = 0; k < 8; k++) next[k] = rows[k];
+    }
+}
+
 #define DEFINE_TRANSPOSE(T, side)                                                                            \
     typedef T T##_##side __attribute__((vector_size(side * sizeof(T)), aligned(1), may_alias));              \
     INLINE void square##side##_##T(T *to, int64_t down, const T *from, int64_t across) {                     \
         T##_##side rows[side], next[side];                                                                   \
         UNROLLED for (int k = 0; k < side; k++) rows[k] = *(const T##_##side *)(from + k * across);          \
-        UNROLLED for (int round = 1; round < side; round *= 2) {                                             \
+        const int is_words = sizeof(T) == 4 && side == 8;                                                    \
+        if (is_words) transpose_words((words *)rows);                                                        \
+        UNROLLED for (int round = 1; round < side && !is_words; round *= 2) {                                \
             UNROLLED for (int k = 0; k < side / 2; k++) {                                                    \
                 next[2 * k] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(0, side));      \
                 next[2 * k + 1] =                                                                            \
