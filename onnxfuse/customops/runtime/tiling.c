@@ -41,6 +41,13 @@ static int64_t staged_width(const of_tiling *tiling, const of_loop *loop) {
     return bytes;
 }
 
+// Whether several passes go over all the elements, and so gain from finding them in the cache.
+static int rereads(const of_tiling *tiling) {
+    int whole = 0;
+    for (int k = 0; k < tiling->routes; k++) whole += !tiling->route[k].once;
+    return whole > 1;
+}
+
 // The extent that cuts a size into equal parts of at most about `most`.
 static int64_t even(int64_t size, int64_t most, int64_t multiple) {
     if (size <= most) return of_most(size, 1);
@@ -68,9 +75,8 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
     const int columns = keeps_columns(loop);
     const int64_t least = columns ? LEAST_ROWS : LEAST_TURNED;
     int64_t widest = second ? most / of_least(of_most(loop->sizes[1], 1), least) : most;
-    if (passes && columns)
-        widest =
-            of_least(widest, of_least(COLUMN_GROUP / of_most(loop->length, 1), loop->rows / tiling->tasks));
+    if (columns && passes) widest = of_least(widest, loop->rows / tiling->tasks);
+    if (columns && rereads(tiling)) widest = of_least(widest, COLUMN_GROUP / of_most(loop->length, 1));
     extents[0] = even(loop->sizes[0], of_most(widest, ALIGNMENT), ALIGNMENT);
     const int64_t tallest = (second ? most : shared) / extents[0];
     extents[1] =
