@@ -71,7 +71,7 @@ def measure(workload, folder, with_peers):
         # The small size times each one's Python binding, so only that of onnxruntime compares.
         contenders |= other_peers(workload.model, feeds) if with_peers and size != "small" else {}
         assert_same_answers(contenders, f"{workload.name}, {size}")
-        found[size] = times = race(contenders, rounds=3, turn=0.05)
+        found[size] = times = race(contenders, rounds=7, turn=0.05)
         ours = times["onnxfuse"]
         cells = [f"{times[peer] / ours:.2f}" if peer in times else "" for peer in PEERS]
         cells.append(

@@ -23,11 +23,9 @@ class Fold(enum.Enum):
             return total + x
         if self is Fold.PRODUCT:
             return total * x
-        return (
-            maximum.reference(total, x)
-            if self is Fold.MAX and x.dtype.is_floating_point()
-            else at_least(total, x)
-        )
+        if self is Fold.MAX and x.dtype.is_floating_point():
+            return maximum.reference(total, x)  # its alternatives would make each step wait longer
+        return at_least(total, x)
 
     def identity(self, dtype: DataType) -> Value:
         lowest = -math.inf if dtype.is_floating_point() else -(2**63)

@@ -229,9 +229,8 @@ def work(values: Iterable[Value]) -> int:
 
 
 def _is_wide_cast(*dtypes: DataType) -> bool:
-    return any(t.is_floating_point() for t in dtypes) and any(
-        t.is_integer() and width(t) == 8 for t in dtypes
-    )
+    has_float = any(dtype.is_floating_point() for dtype in dtypes)
+    return has_float and any(dtype.is_integer() and width(dtype) == 8 for dtype in dtypes)
 
 
 def with_routines(values: Iterable[Value]) -> list[Value]:

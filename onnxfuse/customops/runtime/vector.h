@@ -112,16 +112,16 @@ OF_INLINE int of_any(mask condition) {
 
 // Left alone, the compiler puts one register through a whole polynomial before the next, and each step waits.
 #if defined __clang__ && OF_REGISTER == 32
-#define OF_ABREAST(a)                                                                      \
-    ({                                                                                     \
-        union {                                                                            \
-            OF_PLAIN(a) value;                                                             \
-            float __attribute__((vector_size(OF_REGISTER))) r[4];                          \
-        } held = {a};                                                                      \
+#define OF_ABREAST(a)                                                                             \
+    ({                                                                                            \
+        union {                                                                                   \
+            OF_PLAIN(a) value;                                                                    \
+            float __attribute__((vector_size(OF_REGISTER))) r[4];                                 \
+        } held = {a};                                                                             \
         if (sizeof held.value == 2 * OF_REGISTER) __asm__("" : "+v"(held.r[0]), "+v"(held.r[1])); \
-        if (sizeof held.value == 4 * OF_REGISTER)                                          \
-            __asm__("" : "+v"(held.r[0]), "+v"(held.r[1]), "+v"(held.r[2]), "+v"(held.r[3])); \
-        held.value;                                                                        \
+        if (sizeof held.value == 4 * OF_REGISTER)                                                 \
+            __asm__("" : "+v"(held.r[0]), "+v"(held.r[1]), "+v"(held.r[2]), "+v"(held.r[3]));     \
+        held.value;                                                                               \
     })
 #else
 #define OF_ABREAST(a) (a)

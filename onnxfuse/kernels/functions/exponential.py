@@ -106,7 +106,7 @@ def _exp(x: Value) -> Value:
 
 
 def exp_of_negative(x: Value) -> Value:
-    """exp(x) for x <= 0. In float32 it is a step shorter than Exp, and up to 2.5 ULP off."""
+    """exp(x) for x <= 0. In float32 it is a step shorter than Exp, and about 2 ULP off."""
     return _exp_of_negative(x) if single(x) else exp(x)
 
 
