@@ -10,6 +10,7 @@ AXES = {"first": np.array([0]), "second": np.array([1]), "last": np.array([-1]),
 AXES["two_groups"] = np.array([0, 2, -1])
 CENTRED = "m = ReduceMean(x, {0})  d = Sub(x, m)  e = Exp(d)  s = ReduceMax(e, {0})  y = Div(e, s)"
 # The nodes, and the shapes of x. The first is the one that the kernel is planned for.
+# No two cases may have the same body, since a library has one kernel for each.
 CASES = {
     "rows": (
         CENTRED.format("last"),
@@ -21,9 +22,18 @@ CASES = {
     ),
     "middle": (CENTRED.format("second"), [(3, 50, 70), (2, 3000, 9), (200, 2, 3), (3, 600, 1)]),
     "two apart": (CENTRED.format("outer"), [(4, 6, 100), (300, 2, 5), (3, 1, 20_000), (50, 40, 1)]),
-    "short rows": (CENTRED.format("last"), [(900, 3), (20_001, 10), (17, 2), (3, 3), (40, 70), (300, 1)]),
-    "short columns": (CENTRED.format("second"), [(3, 700, 3), (1, 30_000, 2), (40, 16, 15), (2, 3, 90)]),
-    "few rows": (CENTRED.format("second"), [(9, 3, 70), (100, 2, 300), (2, 9, 5000), (5, 65, 33)]),
+    "short rows": (
+        CENTRED.format("last").replace("ReduceMax", "ReduceSum"),
+        [(900, 3), (20_001, 10), (17, 2), (3, 3), (40, 70), (300, 1)],
+    ),
+    "short columns": (
+        CENTRED.format("second").replace("ReduceMax", "ReduceSum"),
+        [(3, 700, 3), (1, 30_000, 2), (40, 16, 15), (2, 3, 90)],
+    ),
+    "few rows": (
+        CENTRED.format("second").replace("ReduceMax", "ReduceL1"),
+        [(9, 3, 70), (100, 2, 300), (2, 9, 5000), (5, 65, 33)],
+    ),
     "deep": (
         "t = Transpose<perm = [0, 2, 1, 3]>(x)  m = ReduceMax(t, last)  y = Sub(t, m)",
         [(3, 5, 7, 40), (70, 3, 9, 33), (2, 300, 2, 64)],
