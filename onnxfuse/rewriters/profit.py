@@ -39,8 +39,10 @@ SLOW_MOVERS = {
         ["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4
     ),
 }
-# The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis.
+# The same for a binary op that broadcasts, and for a reduction or a Softmax across the innermost axis,
+# or along one of a few channels, which a kernel parts by shuffles.
 BROADCASTING, ACROSS = 1.5, 2
+FEW_CHANNELS = 4
 
 
 def saves_a_launch(nodes: Sequence[ir.Node], estimate: Estimate) -> bool:
@@ -78,10 +80,11 @@ def bytes_moved(node: ir.Node, facts: Facts) -> float:
 def _slowness(node: ir.Node, facts: Facts) -> float:
     if _rows(node, facts):
         return BROADCASTING
-    return ACROSS if _keeps_columns(node, facts) else SLOW_MOVERS.get(node.op_type, 1)
+    return ACROSS if _reduces_awkwardly(node, facts) else SLOW_MOVERS.get(node.op_type, 1)
 
 
-def _keeps_columns(node: ir.Node, facts: Facts) -> bool:
+def _reduces_awkwardly(node: ir.Node, facts: Facts) -> bool:
+    """Whether it keeps the innermost axis, or reduces rows of a few channels."""
     if is_op(node, "Softmax", "LogSoftmax") and (node.graph and node.graph.opset_imports.get("", 0) >= 13):
         axes = [attribute(node, "axis", -1)]
     elif node.op_type.startswith("Reduce"):
@@ -90,7 +93,10 @@ def _keeps_columns(node: ir.Node, facts: Facts) -> bool:
     else:
         return False
     sizes = facts[operands(node)[0]].typical
-    return bool(axes and sizes) and math.prod(sizes[max(axis % len(sizes) for axis in axes) + 1 :]) > 1
+    if not (axes and sizes):
+        return False
+    length = math.prod(sizes[axis % len(sizes)] for axis in axes)
+    return 1 < length <= FEW_CHANNELS or math.prod(sizes[max(axis % len(sizes) for axis in axes) + 1 :]) > 1
 
 
 def _rows(node: ir.Node, facts: Facts) -> float:

@@ -139,3 +139,8 @@ def test_sum_of_too_many_inputs_is_left():
         f"({', '.join(f'float[N] {n}' for n in names)}) => (float[N] y) {{ y = Sum({', '.join(names)}) }}"
     )
     assert f"{MAX_INPUTS} inputs" in reasons(model, fuse_all=True)["y"]
+
+
+def test_lone_reduction_is_a_group_only_for_a_few_channels():
+    graph = "(float[50000,{}] x) => (float[50000,1] y) <int64[1] last = {{-1}}> {{ y = ReduceSum(x, last) }}"
+    assert [grouped_ops(parse(graph.format(n))) for n in (3, 7)] == [[["ReduceSum"]], []]
