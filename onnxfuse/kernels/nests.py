@@ -31,7 +31,8 @@ MAX_TRAPS = 64  # a block returns a bit for each
 MAX_STRIDES = 450  # what fits the 4 KB of a CUDA kernel's parameters
 # Axes of equal size can be lined up in many ways. The first few are tried.
 MAX_ALIGNMENTS = 24
-SHORT_ROW, SHORT_REDUCED_ROW = 32, 16  # as in tiling.c
+# As in tiling.c. Shuffles part and join up to MAX_CHANNELS, and channels.h allows no more.
+SHORT_ROW, SHORT_REDUCED_ROW, MAX_CHANNELS = 32, 16, 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Pass:
         return [value for value in self.values if value not in inside], list(inside)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nest:
     """Its axes run from the outermost to the innermost. `sizes`, `offsets` and `strides` are the example's.
 
@@ -305,14 +306,20 @@ class _Draft:
                     by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
                     votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
         ordered = list(votes.most_common(1)[0][0] if votes else long)
-        if self.device is Device.CPU and self._has_short_rows(ordered):
-            ordered.insert(0, ordered.pop())
+        if self.device is Device.CPU and self.reduced:
+            ordered = self._turned(ordered, self.reduced)
         return [ordered[long.index(axis)] if axis in long else axis for axis in range(len(sizes))]
 
-    def _has_short_rows(self, axes: Sequence[int]) -> bool:
-        """Whether it reduces, and its last axis is so short that vectors had better run along the others."""
-        *outer, length = self.example.of(self.shape[axis] for axis in axes) or [1]
-        return bool(self.reduced) and length < SHORT_REDUCED_ROW <= math.prod(outer)
+    def _turned(self, axes: list[int], reduced: frozenset[int]) -> list[int]:
+        """Rows that are too short go outermost, so that vectors run across them, as tiling.c would have it.
+
+        A row is the last axes, while they are all reduced or all kept: the runtime will mostly merge those.
+        """
+        is_reduced = axes[-1] in reduced
+        cut = len(axes) - len(list(itertools.takewhile(lambda k: (k in reduced) == is_reduced, axes[::-1])))
+        rows, length = (self.example.count(self.shape[k] for k in part) for part in (axes[:cut], axes[cut:]))
+        is_short = length < SHORT_REDUCED_ROW if is_reduced else length <= MAX_CHANNELS
+        return axes[cut:] + axes[:cut] if is_short and rows >= SHORT_REDUCED_ROW else axes
 
     def finish(self) -> Nest:
         order = self._order()

@@ -27,14 +27,15 @@ SCATTERED = 1.2
 BULKY = 2**18
 # A group must seem this many times faster: less is within the error of these figures.
 WORTHWHILE = 1.3
-# The float32 ops that onnxruntime computes element by element, and the least that an element then loses.
+# The float32 ops that onnxruntime computes slowly, and the least that an element then loses.
 SLOW_ON_HOST = {"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}
-SLOW_ON_HOST |= {"Softplus", "Mish", "Pow"}
+SLOW_ON_HOST |= {"Softplus", "Mish", "Pow", "Log", "Elu", "Selu", "Celu", "Sign", "Shrink"}
 SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
     **dict.fromkeys(["Transpose", "Pad", "Expand", "LeakyRelu", "BiasGelu"], 1.5),
     **dict.fromkeys(["InstanceNormalization", "LayerNormalization"], 1.5),
+    **dict.fromkeys(["ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "LpNormalization"], 2),
     **dict.fromkeys(
         ["DepthToSpace", "SpaceToDepth", "ReduceLogSumExp", "SkipLayerNormalization", "Where"], 4
     ),

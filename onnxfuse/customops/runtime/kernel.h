@@ -109,6 +109,7 @@ typedef struct {
     int8_t source;       // the store that a load reads back, or the load that a store copies; or else -1
     // On a CPU, the expected variant takes it to start `place` elements after the operand that is `leader`
     // further on. With a `period`, that many take turns in memory, and the variant moves them all as one.
+    // An index with a period counts up along each row, and the variant loads only its first value.
     int8_t leader, place, period;
     uint16_t uniform;  // a bit for each pass whose expected variant loads it once for each row
     uint16_t ahead;    // a bit for each pass that prefetches it

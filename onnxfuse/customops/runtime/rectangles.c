@@ -46,14 +46,14 @@ INLINE void transpose_words(words *rows) {
             UNROLLED for (int k = 0; k < side / 2; k++) {                                                    \
                 next[2 * k] = __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(0, side));      \
                 next[2 * k + 1] =                                                                            \
-                    __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(side / 2, side)); \
+                    __builtin_shufflevector(rows[k], rows[k + side / 2], ZIP##side(side / 2, side));         \
             }                                                                                                \
             UNROLLED for (int k = 0; k < side; k++) rows[k] = next[k];                                       \
         }                                                                                                    \
         UNROLLED for (int k = 0; k < side; k++) *(T##_##side *)(to + k * down) = rows[k];                    \
     }                                                                                                        \
     /* The last square along each axis overlaps the one before it. */                                        \
-    INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across,                \
+    INLINE void transpose##side##_##T(T *to, int64_t down, const T *from, int64_t across,                    \
                                       int64_t rows, int64_t n) {                                             \
         /* Rows that share their place in the cache push each other out, so few are written at a time. */    \
         const int64_t band = down * sizeof(T) % 1024 ? rows : side;                                          \
@@ -67,6 +67,7 @@ INLINE void transpose_words(words *rows) {
 
 // Squares of 16 move whole cache lines, where there are registers for them.
 #define DEFINE_COPY(T)                                                                                       \
+    DEFINE_TRANSPOSE(T, 4)                                                                                   \
     DEFINE_TRANSPOSE(T, 8)                                                                                   \
     DEFINE_TRANSPOSE(T, 16)                                                                                  \
     INLINE void pick_##T(T *restrict to, const T *restrict from, int64_t across, int64_t n) {                \
@@ -76,27 +77,36 @@ INLINE void transpose_words(words *rows) {
         for (int64_t row = 0; row < rows; row++)                                                             \
             UNROLLED for (int k = 0; k < n; k++) to[row * n + k] = from[row + k * across];                   \
     }                                                                                                        \
+    /* An upsampled image has many short runs of pairs. The last eight overlap, so that none is left over. */ \
+    INLINE void zip_##T(T *to, const T *from, int64_t across, int64_t rows) {                                \
+        for (int64_t row = 0, y = 0; row < rows; y = of_least(row += 8, rows - 8)) {                         \
+            const T##_8 a = *(const T##_8 *)(from + y), b = *(const T##_8 *)(from + y + across);             \
+            *(T##_8 *)(to + 2 * y) = __builtin_shufflevector(a, b, ZIP8(0, 8));                              \
+            *(T##_8 *)(to + 2 * y + 8) = __builtin_shufflevector(a, b, ZIP8(4, 8));                          \
+        }                                                                                                    \
+    }                                                                                                        \
     INLINE void copy_##T(of_grid target, of_grid source, int64_t rows, int64_t n) {                          \
         T *to = (T *)(intptr_t)target.start;                                                                 \
         const T *from = (const T *)(intptr_t)source.start;                                                   \
-        const int64_t across = source.across;                                                                \
-        if (target.across == 1 && source.down == 1 && across && rows >= 8 && n >= 8) {                       \
-            if (OF_REGISTER == 64 && sizeof(T) == 4 && rows >= 16 && n >= 16)                                \
-                return transpose16_##T(to, target.down, from, across, rows, n);                              \
-            return transpose8_##T(to, target.down, from, across, rows, n);                                   \
-        }                                                                                                    \
-        if (sizeof(T) < 8 && target.across == 1 && target.down == n && source.down == 1) {                   \
-            if (n == 2) return weave_##T(to, from, across, rows, 2);                                         \
+        const int64_t across = source.across, side = of_least(rows, n);                                      \
+        if (sizeof(T) < 8 && target.across == 1 && source.down == 1 && target.down == n && rows >= 8) {      \
+            if (n == 2) return zip_##T(to, from, across, rows);                                              \
             if (n == 3) return weave_##T(to, from, across, rows, 3);                                         \
             if (n == 4) return weave_##T(to, from, across, rows, 4);                                         \
+        }                                                                                                    \
+        if (target.across == 1 && source.down == 1 && across && side >= 4 && (side > 4 || across > 4)) {     \
+            if (OF_REGISTER == 64 && sizeof(T) == 4 && side >= 16)                                           \
+                return transpose16_##T(to, target.down, from, across, rows, n);                              \
+            if (side >= 8) return transpose8_##T(to, target.down, from, across, rows, n);                    \
+            if (sizeof(T) == 4) return transpose4_##T(to, target.down, from, across, rows, n);               \
         }                                                                                                    \
         /* A short row is filled eight at a time. What runs over, the next row overwrites. */                \
         if (target.across == 1 && target.down == n && !across && n < 32)                                     \
             for (; rows * n >= n + 8; rows--, to += n, from += source.down)                                  \
-                for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};          \
+                for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};                  \
         for (; rows; rows--, to += target.down, from += source.down) {                                       \
-            if (target.across != 1 || n < 8)                                                                 \
-                _Pragma("GCC unroll 2") for (int64_t k = 0; k < n; k++)                                      \
+            if (target.across != 1 || n < 8 || across < -1 || across > 4)                                    \
+                _Pragma("GCC unroll 4") for (int64_t k = 0; k < n; k++)                                      \
                     to[k * target.across] = from[k * across];                                                \
             else if (across == 1) memcpy(to, from, (size_t)n * sizeof(T));                                   \
             else if (across == 0) pick_##T(to, from, 0, n);                                                  \
@@ -104,8 +114,7 @@ INLINE void transpose_words(words *rows) {
             else if (across == -1) pick_##T(to, from, -1, n);                                                \
             else if (across == 2) pick_##T(to, from, 2, n);                                                  \
             else if (across == 3) pick_##T(to, from, 3, n);                                                  \
-            else if (across == 4) pick_##T(to, from, 4, n);                                                  \
-            else pick_##T(to, from, across, n);                                                              \
+            else pick_##T(to, from, 4, n);                                                                   \
         }                                                                                                    \
     }
 
@@ -120,10 +129,10 @@ DEFINE_COPY(byte4)
 DEFINE_COPY(byte8)
 
 // A row of a few vectors is not worth a call. It is two moves of `part` bytes, which may overlap.
-#define COPY_IF_AT_LEAST(part)                                                                \
-    for (; bytes >= part && rows; rows--, to += target.down * width, from += source.down * width) { \
-        memcpy(to, from, part);                                                               \
-        if (bytes > part) memcpy(to + bytes - part, from + bytes - part, part);               \
+#define COPY_IF_AT_LEAST(part)                                                                               \
+    for (; bytes >= part && rows; rows--, to += target.down * width, from += source.down * width) {          \
+        memcpy(to, from, part);                                                                              \
+        if (bytes > part) memcpy(to + bytes - part, from + bytes - part, part);                              \
     }
 static void copy_short_rows(of_grid target, of_grid source, int64_t rows, int64_t bytes, int width) {
     char *to = (char *)(intptr_t)target.start;
@@ -144,8 +153,8 @@ static void copy(const of_grid *target, const of_grid *source, int64_t rows, int
     }
     if (to.across == 1 && from.across == 1 && n > 1 && n * role->width <= SHORT_BYTES)
         return copy_short_rows(to, from, rows, n * role->width, role->width);
-    const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || (from.down == 1 && n <= 4));
-    const int runs_down = to.across != 1 && to.down == 1 && (rows >= 8 || (to.across == rows && rows <= 4));
+    const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || from.down == 1);
+    const int runs_down = to.across != 1 && to.down == 1 && (rows >= 8 || to.across == rows || rows > 4);
     const int turn = n < 8 ? rows > n && !packs : runs_down;
     const int64_t height = turn ? n : rows, length = turn ? rows : n;
     if (turn) to = turned(to), from = turned(from);
@@ -206,10 +215,10 @@ enum { LANES = 32, DEPTH = 32 };
         }                                                                                                    \
     }
 typedef void (*folder)(of_grid, of_grid, int64_t, int64_t);
-#define DEFINE_FOLDS(T, Wide)                      \
-    DEFINE_FOLD(sum_##T, T, Wide, OF_SUM)          \
-    DEFINE_FOLD(product_##T, T, Wide, OF_PRODUCT)  \
-    DEFINE_FOLD(max_##T, T, Wide, OF_MAX)          \
+#define DEFINE_FOLDS(T, Wide)                                                                                \
+    DEFINE_FOLD(sum_##T, T, Wide, OF_SUM)                                                                    \
+    DEFINE_FOLD(product_##T, T, Wide, OF_PRODUCT)                                                            \
+    DEFINE_FOLD(max_##T, T, Wide, OF_MAX)                                                                    \
     static const folder folds_##T[] = {0, sum_##T, product_##T, max_##T, max_##T};
 DEFINE_FOLDS(float, double)
 DEFINE_FOLDS(double, double)

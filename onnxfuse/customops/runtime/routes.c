@@ -59,13 +59,14 @@ void of_connect(of_route *route, const of_loop *loop, const of_block *blocks, in
     for (of_port *port = route->port; port < route->port + route->ports; port++) {
         const int k = port->operand;
         const of_role *role = &nest->roles[k];
-        const int is_uniform = route->block && (role->is_scalar || (expected && role->uniform >> number & 1));
+        const int is_loaded_once = role->uniform >> number & 1 || (role->is_index && role->period);
+        const int is_uniform = route->block && (role->is_scalar || (expected && is_loaded_once));
         port->collapsed = expected && role->fold ? (nest->reduces_rows ? ALONG : DOWN)
                           : is_uniform           ? ALONG
                                                  : 0;
         if (k < nest->loads && route->block && (is_uniform || !route->flat))
             port->collapsed |= still_axes(loop, k) & ~ALONG;
-        port->is_bundled = expected && (role->period || role->leader);
+        port->is_bundled = expected && !role->is_index && (role->period || role->leader);
         port->staged = !port->is_bundled && (role->is_index || role->fold || !is_needed(loop, k));
     }
 }

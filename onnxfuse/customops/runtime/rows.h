@@ -73,6 +73,7 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
         __builtin_memcpy(&element, row, sizeof element); \
         of_const(type, element);                         \
     })
+#define of_count(type, row) (of_uniform(type, row) + first + OF_BY_LANE((type){0}, lane))
 #define of_load(type, row)                                                                           \
     ({                                                                                               \
         type loaded = {0};                                                                           \

@@ -5,6 +5,7 @@
 enum {
     SHORT_ROW = 32,          // below this, a row leaves too many lanes idle, and rows are joined
     SHORT_REDUCED_ROW = 16,  // rows that are reduced must be transposed instead, so that pays later
+    MAX_CHANNELS = 4,        // and rows that are kept, only where a few shuffles do it
     STAGED_BYTES = 64 * 1024,
     // In elements. The passes over a tile of short rows share it in the first cache.
     SMALLEST_TILE = 256,
@@ -19,6 +20,17 @@ enum {
     LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
     FEW_GROUPS = 4,
 };
+
+static int has_short_rows(const of_loop *loop) {
+    if (keeps_columns(loop)) return loop->sizes[0] <= MAX_CHANNELS;
+    return loop->sizes[0] < (loop->reduced ? SHORT_REDUCED_ROW : SHORT_ROW);
+}
+
+// In a reduction, vectors run across short rows, along the first axis that is long enough.
+static void turn_short_rows(of_loop *loop) {
+    for (int axis = 1; axis < loop->rank && has_short_rows(loop); axis++)
+        if (loop->sizes[axis] >= SHORT_REDUCED_ROW) of_move_axis(loop, axis, 0);
+}
 
 // The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs
 // along.
@@ -147,12 +159,10 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
 
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
-    // In a reduction, vectors run across short rows, which are transposed for that.
-    if (loop->reduced && loop->sizes[0] < SHORT_REDUCED_ROW && loop->sizes[1] >= SHORT_REDUCED_ROW)
-        of_move_axis(loop, 1, 0);
+    if (loop->reduced) turn_short_rows(loop);
     const int64_t total = loop->rows * loop->length, n = loop->sizes[0];
     const of_block *blocks = call->kernel->blocks[call->isa] + nest->first;
-    const int is_short = n < (loop->reduced ? SHORT_REDUCED_ROW : SHORT_ROW) && total > 4 * n;
+    const int is_short = has_short_rows(loop) && total > 4 * n;
     const int second = is_short ? 0 : choose_second_axis(loop);
     // A plain copy takes tiles of any rank as they are.
     const int flat = is_short || (!second && !loop->reduced && nest->passes == 1 && !blocks[1]);

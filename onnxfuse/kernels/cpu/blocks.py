@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxfuse.kernels.cpu.bundles import MAX_PERIOD, Seat, seats
+from onnxfuse.kernels.cpu.bundles import Seat, seats
 from onnxfuse.kernels.dtypes import SHORT_NAMES, width
 from onnxfuse.kernels.ir import Value, make
-from onnxfuse.kernels.nests import Nest, Pass
+from onnxfuse.kernels.nests import MAX_CHANNELS, Nest, Pass
 from onnxfuse.kernels.stages import Stage
 from onnxfuse.kernels.statements import Statements, indented
 
@@ -17,7 +17,7 @@ type Pointers = Sequence[tuple[int, str]]
 def needs_block(nest: Nest, each: Pass, expected: bool) -> bool:
     """A pass that computes nothing is left to the runtime's own loops, unless a block does better."""
     reduces = any(stage.fold for stage in each.stages)
-    shuffles = any(seat.period for seat in seats(nest).values())
+    shuffles = any(seats(nest)[x].period for x in nest.operands)
     return (expected and (reduces or shuffles)) or any(stage.value.op != "load" for stage in each.stages)
 
 
@@ -28,7 +28,7 @@ class Block:
         self._nest, self._each = nest, each
         self._statements = Statements(nest.traps)
         self._uniform = nest.uniform(each) if expected else nest.steady([])
-        self._seats = seats(nest) if expected else {x: Seat(x) for x in nest.operands}
+        self._seats = seats(nest) if expected and not each.once else {x: Seat(x) for x in nest.operands}
         self._totals = {stage: stage.fold for stage in each.stages if expected and stage.fold}
         self._pointers = {x: f"in{k}" for k, x in enumerate(x for x in nest.loads if x in each.loads)}
         self._pointers |= {stage.target: f"out{k}" for k, stage in enumerate(each.stages)}
@@ -108,6 +108,8 @@ class Block:
             return self._statements.declare(value)
         leader, place, period = self._seats[value]
         source = f"{SHORT_NAMES[value.dtype]}, {self._pointers[leader]}"
+        if period == 1:
+            return self._statements.declare(value, f"of_count({source})")
         if period:
             return self._statements.declare(value, f"of_load_channel({source}, {period}, {place})")
         macro = "of_uniform" if value in self._uniform else "of_load"
@@ -120,7 +122,7 @@ class Block:
             return [f"{macro}({self._pointers[leader]}, {self._statements[stage.value]});"]
         together = (other for other in self._each.stages if self._seats[other.target].leader is leader)
         channels = {self._seats[other.target].place: self._statements[other.value] for other in together}
-        listed = ", ".join(channels[k % period] for k in range(MAX_PERIOD))
+        listed = ", ".join(channels[k % period] for k in range(MAX_CHANNELS))
         return [f"of_store_part({self._pointers[leader]}, {period}, {place}, {listed});"]
 
     def _total(self, stage: Stage) -> tuple[str, str, list[str], str]:

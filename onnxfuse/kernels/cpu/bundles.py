@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from onnxfuse.kernels.ir import Value
-from onnxfuse.kernels.nests import Nest
-
-# Shuffles part and join up to this many channels in registers. channels.h allows no more.
-MAX_PERIOD = 4
+from onnxfuse.kernels.nests import MAX_CHANNELS, Nest
 
 
 class Seat(NamedTuple):
     """An operand starts `place` elements after its `leader`.
 
     With a `period`, that many take turns in memory. Without one, it is just its leader again.
+    An index with a period of 1 counts up along a row, from a number that is all a block needs to load.
     """
 
     leader: Value
@@ -24,10 +23,14 @@ class Seat(NamedTuple):
     period: int = 0
 
 
+@lru_cache(maxsize=64)
 def seats(nest: Nest) -> dict[Value, Seat]:
     """One for each operand. Those of a nest that reduces all lead themselves."""
     found = {x: Seat(x) for x in nest.operands}
-    if len(nest.passes) > 1 or any(stage.fold for stage in nest.stages) or not nest.long_axes:
+    if not nest.long_axes:
+        return found
+    found |= {x: Seat(x, 0, 1) for x in nest.loads if not x.attr and nest.strides[x][nest.long_axes[-1]] == 1}
+    if len(nest.passes) > 1 or any(stage.fold for stage in nest.stages):
         return found
     alike = defaultdict(list)
     for x in sorted((x for x in nest.operands if x.attr), key=nest.offsets.__getitem__):
@@ -44,7 +47,7 @@ def seats(nest: Nest) -> dict[Value, Seat]:
 
 def _interleaved(nest: Nest, operands: Sequence[Value], period: int, are_loads: bool) -> dict[Value, Seat]:
     """Loads may skip a channel in the middle. At an end, it might lie outside the tensor."""
-    if not 2 <= period <= MAX_PERIOD:
+    if not 2 <= period <= MAX_CHANNELS:
         return {}
     leader = operands[0]
     places = {x: place for x in operands if (place := nest.offsets[x] - nest.offsets[leader]) < period}
