@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 64 };
+enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 64, FAR_ELEMENTS = 1 << 20 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {
@@ -186,15 +186,16 @@ static void move_tile(cursor *at, const of_route *route) {
     }
 }
 
-// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched.
+// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched,
+// and fetching a small tensor, which a near cache holds, only delays the pass.
 static view hint(const cursor *at, int k) {
     const of_loop *loop = at->job->loop;
     const of_tiling *tiling = &at->job->tiling;
+    const int is_load = k < loop->nest->loads;
+    if (loop->rows * loop->length < FAR_ELEMENTS || (!is_load && tiling->route[tiling->routes - 1].streams))
+        return (view){0, loop->strides[k], 0};
     view rows = operand_view(at, k);
-    if (k < loop->nest->loads)
-        rows.start += tiling->rows * loop->length * rows.unit;
-    else if (tiling->route[tiling->routes - 1].streams)
-        rows.start = (intptr_t)at->memory, rows.unit = 0;
+    if (is_load) rows.start += tiling->rows * loop->length * rows.unit;
     return rows;
 }
 

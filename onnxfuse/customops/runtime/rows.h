@@ -116,8 +116,9 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 #define of_stream of_store
 #endif
 
-#define of_prefetch(type, row)                                     \
-    for (size_t at = 0; whole && at < sizeof(type); at += OF_LINE) \
+// `row` is null where nothing is to be fetched.
+#define of_prefetch(type, row)                                              \
+    for (size_t at = 0; whole && (row) && at < sizeof(type); at += OF_LINE) \
     __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
 
 OF_INLINE mask of_in_use(int64_t count) {

@@ -7,7 +7,7 @@ enum {
     SHORT_REDUCED_ROW = 16,  // rows that are reduced must be transposed instead, so that pays later
     MAX_CHANNELS = 4,        // and rows that are kept, only where a few shuffles do it
     STAGED_BYTES = 64 * 1024,
-    // In elements. The passes over a tile of short rows share it in the first cache.
+    // In elements. The passes over a tile share it in the cache. Where there are many, each may be the largest.
     SMALLEST_TILE = 256,
     SHARED_TILE = 8192,
     LARGEST_TILE = 16384,
@@ -73,7 +73,7 @@ static void choose_extents(of_tiling *tiling, const of_loop *loop, int flat, int
         tiling->tasks > 1 ? total / of_most(2 * tiling->tasks, LEAST_TILES) + SMALLEST_TILE : total;
     if (loop->reduced || passes) most = LARGEST_TILE;
     if (staged) most = of_least(of_most(STAGED_BYTES / staged, SMALLEST_TILE), most);
-    const int64_t shared = passes ? of_least(most, SHARED_TILE) : most;
+    const int64_t shared = passes ? of_least(most, of_most(total / LEAST_TILES + 1, SHARED_TILE)) : most;
     int64_t *extents = tiling->extents, room = shared;
     if (flat) {
         // Filling a tile costs as much as using it, so an operand that repeats should get to use it often.
