@@ -84,15 +84,18 @@ def feeds_for(model, sizes):
     return feeds
 
 
+def speedup(model, fused, feeds):
+    options = sessions.pooled(library_for(fused).path)
+    after = onnxruntime.InferenceSession(fused.SerializeToString(), options)
+    before = onnxruntime.InferenceSession(model.SerializeToString(), sessions.pooled())
+    return duel(lambda: before.run(None, feeds), lambda: after.run(None, feeds), 0.15, 11).speedup
+
+
 def measure(model, feeds):
     """The speed-up as a group, and whether the cost model makes one."""
     samples = {name: array.shape for name, array in feeds.items()}
     forced, _ = rewritten(model, fuse_all=True, samples=samples)
-    options = sessions.pooled(library_for(forced).path)
-    fused = onnxruntime.InferenceSession(forced.SerializeToString(), options)
-    plain = onnxruntime.InferenceSession(model.SerializeToString(), sessions.pooled())
-    timed = duel(lambda: plain.run(None, feeds), lambda: fused.run(None, feeds), 0.15, 11)
-    return timed.speedup, bool(grouped_ops(model, samples=samples))
+    return speedup(model, forced, feeds), bool(grouped_ops(model, samples=samples))
 
 
 def main(names):

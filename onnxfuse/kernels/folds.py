@@ -7,7 +7,7 @@ import math
 
 from onnx_ir import DataType
 
-from onnxfuse.kernels.functions.basic import at_least, maximum
+from onnxfuse.kernels.functions.basic import at_least, bitcast, bits, is_nan, select
 from onnxfuse.kernels.ir import Value, const
 
 
@@ -23,9 +23,12 @@ class Fold(enum.Enum):
             return total + x
         if self is Fold.PRODUCT:
             return total * x
-        if self is Fold.MAX and x.dtype.is_floating_point():
-            return maximum.reference(total, x)  # its alternatives would make each step wait longer
-        return at_least(total, x)
+        peak = at_least(total, x)
+        if self is Fold.PEAK or not x.dtype.is_floating_point():
+            return peak
+        # With all bits set it is a NaN, and stays one. That takes less time than choosing x.
+        ones = ~const(0, bits(x).dtype)
+        return bitcast(bits(peak) | select(is_nan(x), ones, 0), x.dtype)
 
     def identity(self, dtype: DataType) -> Value:
         lowest = -math.inf if dtype.is_floating_point() else -(2**63)

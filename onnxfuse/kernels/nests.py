@@ -305,21 +305,30 @@ class _Draft:
                 if len(walk) == len(long) and access.attr not in read_back:
                     by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
                     votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
-        ordered = list(votes.most_common(1)[0][0] if votes else long)
+        ordered = max(votes, key=votes.__getitem__, default=tuple(long))
         if self.device is Device.CPU and self.reduced:
-            ordered = self._turned(ordered, self.reduced)
+            # Short rows leave lanes idle, so such an order needs twice the votes.
+            ordered = max(
+                votes, key=lambda axes: votes[axes] * (1 + (self._row(axes)[1] >= SHORT_ROW)), default=ordered
+            )
+            ordered = self._turned(ordered)
         return [ordered[long.index(axis)] if axis in long else axis for axis in range(len(sizes))]
 
-    def _turned(self, axes: list[int], reduced: frozenset[int]) -> list[int]:
-        """Rows that are too short go outermost, so that vectors run across them, as tiling.c would have it.
+    def _row(self, axes: tuple[int, ...]) -> tuple[int, int]:
+        """Where a row starts among these axes, and its elements.
 
-        A row is the last axes, while they are all reduced or all kept: the runtime will mostly merge those.
+        It is the last axes, while they are all reduced or all kept: the runtime will mostly merge those.
         """
-        is_reduced = axes[-1] in reduced
-        cut = len(axes) - len(list(itertools.takewhile(lambda k: (k in reduced) == is_reduced, axes[::-1])))
-        rows, length = (self.example.count(self.shape[k] for k in part) for part in (axes[:cut], axes[cut:]))
-        is_short = length < SHORT_REDUCED_ROW if is_reduced else length <= MAX_CHANNELS
-        return axes[cut:] + axes[:cut] if is_short and rows >= SHORT_REDUCED_ROW else axes
+        kinds = [axis in (self.reduced or ()) for axis in axes]
+        start = len(axes) - len(list(itertools.takewhile(lambda kind: kind == kinds[-1], kinds[::-1])))
+        return start, self.example.count(self.shape[axis] for axis in axes[start:])
+
+    def _turned(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        """Rows that are too short go outermost, so that vectors run across them, as in tiling.c."""
+        start, length = self._row(axes)
+        is_short = length < SHORT_REDUCED_ROW if axes[-1] in (self.reduced or ()) else length <= MAX_CHANNELS
+        rows = self.example.count(self.shape[axis] for axis in axes[:start])
+        return axes[start:] + axes[:start] if is_short and rows >= SHORT_REDUCED_ROW else axes
 
     def finish(self) -> Nest:
         order = self._order()

@@ -96,8 +96,11 @@ def _reduces_awkwardly(node: ir.Node, facts: Facts) -> bool:
     sizes = facts[operands(node)[0]].typical
     if not (axes and sizes):
         return False
-    length = math.prod(sizes[axis % len(sizes)] for axis in axes)
-    return 1 < length <= FEW_CHANNELS or math.prod(sizes[max(axis % len(sizes) for axis in axes) + 1 :]) > 1
+    axes = sorted(axis % len(sizes) for axis in axes)
+    if math.prod(sizes[axes[-1] + 1 :]) == 1:
+        return 1 < math.prod(sizes[axis] for axis in axes) <= FEW_CHANNELS
+    # onnxruntime has a fast loop for these over the middle axes.
+    return axes[0] == 0 or not is_op(node, "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
 
 
 def _rows(node: ir.Node, facts: Facts) -> float:

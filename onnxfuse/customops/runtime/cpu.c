@@ -114,16 +114,25 @@ static unsigned outer_axes(const cursor *at, int64_t *index) {
     return axes;
 }
 
+// The second axis of the rectangles that a tile is moved in, from among `axes`. To be transposed, it must be one
+// along which the elements are neighbours. Rectangles that would be tiny run along the longest axis instead.
+static int choose_down(const cursor *at, unsigned axes, const int64_t *strides, int64_t n) {
+    int down = axes ? __builtin_ctz(axes) : 1;
+    const int is_tiny = n * at->extents[down] < TINY_RECTANGLE, is_across = n >= 8 && strides[0] > 1;
+    for (; axes; axes &= axes - 1) {
+        const int axis = __builtin_ctz(axes);
+        if (is_across && strides[axis] == 1) return axis;
+        if (is_tiny && at->extents[axis] > at->extents[down]) down = axis;
+    }
+    return down;
+}
+
 // Copies a tile, or folds it if the role is a total's. It has one element along each `collapsed` axis.
 static void transfer(const cursor *at, view to, view from, const of_role *role, unsigned collapsed) {
     int64_t index[OF_MAX_RANK];
     const unsigned axes = outer_axes(at, index) & ~collapsed;
     const int64_t n = collapsed & ALONG ? 1 : at->extents[0];
-    // Rectangles that would be tiny run along the longest axis instead.
-    int down = axes ? __builtin_ctz(axes) : 1;
-    if (n * at->extents[down] < TINY_RECTANGLE)
-        for (unsigned left = axes; left; left &= left - 1)
-            if (at->extents[__builtin_ctz(left)] > at->extents[down]) down = __builtin_ctz(left);
+    const int down = choose_down(at, axes, to.strides[0] > 1 ? to.strides : from.strides, n);
     view both[] = {to, from};
     do
         (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(

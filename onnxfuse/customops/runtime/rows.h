@@ -153,10 +153,11 @@ OF_INLINE mask of_in_use(int64_t count) {
     do {                                                                                            \
         _Pragma("GCC unroll 8") for (int half = OF_LANES / 2; half; half /= 2) {                    \
             const OF_PLAIN(total) other = OF_BY_LANE(total, total[lane ^ half]);                    \
-            const mask is_nan = fold == OF_MAX ? ~of_equal(other, other) : (mask){0};               \
+            const OF_PLAIN(total) peak = of_select(of_less(total, other), other, total);            \
+            const OF_SIGNED(total) is_nan = (other != other) & -(fold == OF_MAX);                   \
             total = fold == OF_SUM       ? total + other                                            \
                     : fold == OF_PRODUCT ? total * other                                            \
-                                         : of_select(of_less(total, other) | is_nan, other, total); \
+                                         : (OF_PLAIN(total))((OF_SIGNED(total))peak | is_nan);      \
         }                                                                                           \
         __builtin_memcpy(to, &total, sizeof total[0]);                                              \
     } while (0)

@@ -8,13 +8,14 @@ enum {
     MAX_CHANNELS = 4,        // and rows that are kept, only where a few shuffles do it
     STAGED_BYTES = 64 * 1024,
     // In elements. The passes over a tile share it in the cache. Where there are many, each may be the largest.
+    SMALLEST_BLOCK = 64,
     SMALLEST_TILE = 256,
     SHARED_TILE = 8192,
     LARGEST_TILE = 16384,
     COLUMN_GROUP = 32 * 1024,  // the passes over a group of columns share it in the second cache
     LEAST_ROWS = 16,           // of a tile whose columns are reduced
     LEAST_TURNED = 128,        // of one that is transposed, so that its source is read in long runs
-    MOST_FOLDED = 64,          // rows, whose columns a block adds up in their own type
+    MOST_FOLDED = 256,         // rows, whose columns a block adds up in their own type
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
     MAX_TASKS = 64,
     LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
@@ -32,11 +33,25 @@ static void turn_short_rows(of_loop *loop) {
         if (loop->sizes[axis] >= SHORT_REDUCED_ROW) of_move_axis(loop, axis, 0);
 }
 
-// The second axis is the first reduced one, under kept columns, or else one that a transposed operand runs
-// along.
+// The reduced axis that a block of columns takes as its rows: the first, unless that leaves it little to do.
+static int choose_reduced_axis(const of_loop *loop) {
+    int chosen = __builtin_ctz(loop->reduced);
+    for (int axis = chosen + 1; axis < loop->rank; axis++)
+        if (is_reduced(loop, axis) && loop->sizes[axis] > loop->sizes[chosen] &&
+            loop->sizes[0] * loop->sizes[chosen] < SMALLEST_BLOCK)
+            chosen = axis;
+    return chosen;
+}
+
+// The second axis is one that a transposed operand runs along. Under kept columns, it must be a reduced one.
 static int choose_second_axis(of_loop *loop) {
-    int second = keeps_columns(loop) ? __builtin_ctz(loop->reduced) : 0;
-    for (int k = 0; k < loop->operands && !second; k++) second = of_across(loop, k);
+    const int columns = keeps_columns(loop);
+    int second = 0;
+    for (int k = 0; k < loop->operands && !second; k++) {
+        const int axis = of_across(loop, k);
+        if (!columns || is_reduced(loop, axis)) second = axis;
+    }
+    if (columns && !second) second = choose_reduced_axis(loop);
     if (second > 1) of_move_axis(loop, second, 1);
     return second;
 }
@@ -180,8 +195,7 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     tiling->tasks = work < 2 * call->grain
                         ? 1
                         : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
-    const int is_tiny = total && total <= SMALLEST_TILE && tiling->tasks == 1;
-    if (is_tiny && !(keeps_columns(loop) && loop->sizes[1] > MOST_FOLDED))
+    if (total && total <= SMALLEST_TILE && tiling->tasks == 1)
         for (int axis = 0; axis < loop->rank; axis++) tiling->extents[axis] = loop->sizes[axis];
     else
         choose_extents(tiling, loop, flat, second);

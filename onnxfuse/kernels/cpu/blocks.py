@@ -50,12 +50,12 @@ class Block:
         return ["uint64_t faults = 0;", *loop, "return faults;"]
 
     def _by_rows(self, pointers: Pointers, before: list[str], inside: list[str]) -> list[str]:
-        after = []
+        after: list[str] = []
         for stage, fold in self._totals.items():
-            total, identity, combining, combined = self._total(stage)
-            before.append(f"{SHORT_NAMES[stage.value.dtype]} {total} = {identity};")
-            inside += [*combining, f"of_update({total}, {combined});"]
-            after.append(f"of_store_total({self._pointers[stage.target]}, {fold.value}, {total});")
+            total = self._total(stage, before)
+            name, more = self._statements[total], self._computed(fold.combine(total, stage.value), inside)
+            inside.append(f"of_update({name}, {more});")
+            after.append(f"of_store_total({self._pointers[stage.target]}, {fold.value}, {name});")
         row = [*before, *self._for_each_vector(inside), *after]
         return [
             f"char {', '.join(f'*{pointer} = data[{k}]' for k, pointer in pointers)};",
@@ -68,17 +68,24 @@ class Block:
         """Each vector of totals stays in registers for a band of rows.
 
         Those lie far apart, so that the next band goes on where each ended, as a CPU's prefetcher expects.
+        A band is totalled on its own, which keeps a sum's error small.
         """
-        before, after = [], []
-        for stage in self._totals:
-            total, identity, combining, combined = self._total(stage)
-            dtype, pointer = SHORT_NAMES[stage.value.dtype], self._pointers[stage.target]
-            before.append(f"{dtype} {total} = top ? of_load({dtype}, {pointer}) : {identity};")
-            inside += [*combining, f"{total} = {combined};"]
-            after.append(f"of_store({pointer}, {total});")
+        before: list[str] = []
+        after: list[str] = []
+        for stage, fold in self._totals.items():
+            total, pointer = self._total(stage, before), self._pointers[stage.target]
+            name, more = self._statements[total], self._computed(fold.combine(total, stage.value), inside)
+            inside.append(f"{name} = {more};")
+            # The band's total is a new value to the statements after the loop.
+            band, earlier = (make("param", total.dtype, (), (kind, stage)) for kind in ("band", "earlier"))
+            self._statements.bind(band, name)
+            identity = self._statements[fold.identity(total.dtype)]
+            loaded = f"top ? of_load({SHORT_NAMES[total.dtype]}, {pointer}) : {identity}"
+            after += self._statements.declare(earlier, loaded)
+            after.append(f"of_store({pointer}, {self._computed(fold.combine(earlier, band), after)});")
         still = {self._pointers[stage.target] for stage in self._totals}
         moves = ", ".join(f"{pointer} += down{k}" for k, pointer in pointers if pointer not in still)
-        band = [
+        lines = [
             f"char {', '.join(f'*{pointer} = top{k}' for k, pointer in pointers)};",
             *before,
             f"for (int64_t row = top; row < rows; row += bands, {moves or 0}) {{",
@@ -91,7 +98,7 @@ class Block:
             "const int64_t bands = of_parts(rows, OF_BAND);",
             f"const int64_t {', '.join(f'down{k} = bands * strides[{k}]' for k, _ in pointers)};",
             "for (int64_t top = 0; top < bands; top++) {",
-            *indented([f"char {tops};", *self._for_each_vector(band)]),
+            *indented([f"char {tops};", *self._for_each_vector(lines)]),
             "}",
         ]
 
@@ -125,12 +132,16 @@ class Block:
         listed = ", ".join(channels[k % period] for k in range(MAX_CHANNELS))
         return [f"of_store_part({self._pointers[leader]}, {period}, {place}, {listed});"]
 
-    def _total(self, stage: Stage) -> tuple[str, str, list[str], str]:
-        """Its variable and first value; and the statements that add an element, with their result."""
-        number = self._each.stages.index(stage)
-        total = make("param", stage.value.dtype, (), number)
+    def _total(self, stage: Stage, lines: list[str]) -> Value:
+        """A variable for a stage's total, which is declared at the end of `lines`."""
+        number, dtype = self._each.stages.index(stage), stage.value.dtype
+        total = make("param", dtype, (), number)
         self._statements.bind(total, f"total{number}")
-        combined = self._totals[stage].combine(total, stage.value)
-        combining = self._statements.compute([combined])
-        identity = self._statements[self._totals[stage].identity(total.dtype)]
-        return self._statements[total], identity, combining, self._statements[combined]
+        identity = self._statements[self._totals[stage].identity(dtype)]
+        lines.append(f"{SHORT_NAMES[dtype]} total{number} = {identity};")
+        return total
+
+    def _computed(self, value: Value, lines: list[str]) -> str:
+        """The name of a value, which is computed at the end of `lines`."""
+        lines += self._statements.compute([value])
+        return self._statements[value]
