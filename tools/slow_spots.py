@@ -1,4 +1,4 @@
-"""Looks for graphs that fusing makes slower: python -m tools.slow_spots [COUNT] [--first SEED]
+"""Looks for graphs that fusing makes slower: python -m tools.slow_spots [COUNT] [--first SEED] [--least N]
 
 Each seed gives a short chain of ops on a tensor of awkward shape. Odd seeds hide its sizes.
 """
@@ -9,31 +9,33 @@ import random
 import statistics
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxfuse.format import groups
 from tests.support.models import normal, parse, rewritten
 from tools.costs import SLOWER, speedup
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 14, 16, 20, 28, 32, 49, 64, 85, 96, 128, 197, 256, 768, 1000, 4096, 30_000)
-ELEMENTS = range(50_000, 600_000)
-UNARY = ("Relu", "Sigmoid", "Tanh", "Neg", "Abs")
-BINARY = ("Add", "Mul", "Sub")
-REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax")
+UNARY = ("Relu", "Sigmoid", "Tanh", "Neg", "Abs", "Exp", "Erf", "Gelu", "LeakyRelu", "HardSwish")
+BINARY = ("Add", "Mul", "Sub", "Div", "Max")
+REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2")
+CASTS = (TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
 TURNS = 3
 
 
 class Chain:
     """Each method adds a step to the value `v<count>`, whose sizes are `shape`."""
 
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, least):
+        self.rng, elements = random.Random(seed), range(least, 12 * least)
         shapes = iter(lambda: self.rng.choices(SIZES, k=self.rng.randint(2, 4)), None)
-        self.shape = next(shape for shape in shapes if math.prod(shape) in ELEMENTS)
+        self.shape = next(shape for shape in shapes if math.prod(shape) in elements)
         self.inputs, self.constants, self.nodes = {"v0": self.shape}, {}, []
         steps = [self.unary, self.binary, self.binary, self.reduce, self.centre, self.softmax]
-        steps += [self.transpose, self.cut, self.join]
+        steps += [self.transpose, self.cut, self.join, self.norm, self.choose, self.pad, self.gather]
+        steps += [self.merge, self.repeat, self.round_trip]
         for step in self.rng.choices(steps, k=self.rng.randint(2, 4)):
-            if math.prod(self.shape) in ELEMENTS:
+            if math.prod(self.shape) in elements:
                 step()
 
     def model(self, hides_sizes):
@@ -77,12 +79,47 @@ class Chain:
         axis, step = self._axis(), self.rng.choice([1, 1, 2])
         end = max(self.shape[axis] * 3 // 4, 1)
         self._add(f"Slice({self.last}, {', '.join(map(self._numbers, (0, end, axis, step)))})")
-        self.shape = [len(range(0, end, step)) if k == axis else size for k, size in enumerate(self.shape)]
+        self._resize(axis, len(range(0, end, step)))
 
     def join(self):
         axis = self._axis()
         self._add(f"Concat<axis = {axis}>({self.last}, {self._input(self.shape)})")
-        self.shape = [size * (1 + (k == axis)) for k, size in enumerate(self.shape)]
+        self._resize(axis, 2 * self.shape[axis])
+
+    def norm(self):
+        self._add(f"LayerNormalization({self.last}, {self._input(self.shape[-1:])})")
+
+    def choose(self):
+        whole, other = self.last, self._input([self.rng.choice([size, 1]) for size in self.shape])
+        self._add(f"Less({whole}, {other})")
+        self._add(f"Where({self.last}, {whole}, {other})")
+
+    def pad(self):
+        axis = self._axis()
+        self._add(f'Pad({self.last}, {self._numbers(1, 1)}, "", {self._numbers(axis)})')
+        self._resize(axis, self.shape[axis] + 2)
+
+    def gather(self):
+        axis, name = self._axis(), f"order{len(self.nodes)}"
+        self.constants[name] = np.array(self.rng.sample(range(self.shape[axis]), self.shape[axis]))
+        self._add(f"Gather<axis = {axis}>({self.last}, {name})")
+
+    def merge(self):
+        if len(self.shape) > 2:
+            self.shape = [*self.shape[:-2], math.prod(self.shape[-2:])]
+            self._add(f"Reshape({self.last}, {self._numbers(*[0] * (len(self.shape) - 1), -1)})")
+
+    def repeat(self):
+        axis = self._axis()
+        self._add(f"Tile({self.last}, {self._numbers(*(1 + (k == axis) for k in range(len(self.shape))))})")
+        self._resize(axis, 2 * self.shape[axis])
+
+    def round_trip(self):
+        self._add(f"Cast<to = {self.rng.choice(CASTS)}>({self.last})")
+        self._add(f"Cast<to = {TensorProto.FLOAT}>({self.last})")
+
+    def _resize(self, axis, size):
+        self.shape = [*self.shape[:axis], size, *self.shape[axis + 1 :]]
 
     def _axis(self):
         return self.rng.randrange(len(self.shape))
@@ -95,7 +132,7 @@ class Chain:
         return name
 
     def _numbers(self, *numbers):
-        self.constants[name := f"k{'_'.join(map(str, numbers))}"] = np.array(numbers)
+        self.constants[name := f"k{'_'.join(map(str, numbers)).replace('-', 'm')}"] = np.array(numbers)
         return name
 
 
@@ -103,10 +140,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", nargs="?", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    parser.add_argument("--least", type=int, default=50_000, metavar="N", help="the fewest elements")
     arguments = parser.parse_args()
     gains = []
     for seed in range(arguments.first, arguments.first + arguments.count):
-        chain = Chain(seed)
+        chain = Chain(seed, arguments.least)
         model, feeds = chain.model(seed % 2), {name: normal(*shape) for name, shape in chain.inputs.items()}
         fused, _ = rewritten(model)
         if not groups.calls(fused):
