@@ -63,6 +63,10 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
 
 
+def permutation(transpose: ir.Node, rank: int) -> tuple[int, ...]:
+    return tuple(attribute(transpose, "perm", reversed(range(rank))))
+
+
 def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None]
 

@@ -21,6 +21,7 @@ from onnxfuse.rewriters.graphs import (
     is_view,
     only_consumer,
     operands,
+    permutation,
     producer,
     reads,
     small_constant,
@@ -307,7 +308,7 @@ class _Host:
     def _order(self, node: ir.Node) -> tuple[int, ...]:
         if not is_op(node, "Transpose") or node.outputs[0] not in self.facts:
             return ()
-        return tuple(attribute(node, "perm", reversed(range(self.facts[node.outputs[0]].rank))))
+        return permutation(node, self.facts[node.outputs[0]].rank)
 
     def _gelu(self, start: ir.Node) -> list[ir.Node]:
         """The nodes of the GELU that starts at this Div, which onnxruntime will make one op."""

@@ -6,11 +6,21 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfuse.estimates import Estimate
 from onnxfuse.rewriters.facts import Facts
-from onnxfuse.rewriters.graphs import attribute, is_op, is_view, operands, small_constant
+from onnxfuse.rewriters.graphs import (
+    attribute,
+    is_op,
+    is_view,
+    only_consumer,
+    operands,
+    permutation,
+    producer,
+    small_constant,
+)
 from onnxfuse.rewriters.host import is_free
 
 # A node's fixed cost under onnxruntime, which is a group's too.
@@ -59,7 +69,7 @@ def saves_time(
     facts: Facts,
 ) -> bool:
     """On the CPU."""
-    paid = [node for node in nodes if not is_free(node)]
+    paid = [node for node in nodes if not (is_free(node) or _is_put_off(node))]
     host = sum(CALL + BYTE * _slowness(node, facts) * bytes_moved(node, facts) for node in paid)
     host += ROW * sum(_rows(node, facts) for node in paid)
     host += SLOWNESS * sum(facts[node.outputs[0]].elements for node in paid if _is_slow(node, facts))
@@ -76,6 +86,12 @@ def bytes_moved(node: ir.Node, facts: Facts) -> float:
     if is_op(node, "Slice", "Gather", "GatherElements"):
         return 2 * written
     return 0 if is_view(node) else written + sum(facts[value].bytes for value in set(operands(node)))
+
+
+def _is_put_off(node: ir.Node | None) -> bool:
+    """onnxruntime merges a Transpose with the next, and moves it past a reduction, where little is left."""
+    reader = only_consumer(node) if node and is_op(node, "Transpose") else None
+    return reader is not None and (is_op(reader, "Transpose") or reader.op_type.startswith("Reduce"))
 
 
 def _slowness(node: ir.Node, facts: Facts) -> float:
@@ -96,6 +112,9 @@ def _reduces_awkwardly(node: ir.Node, facts: Facts) -> bool:
     sizes = facts[operands(node)[0]].typical
     if not (axes and sizes):
         return False
+    if (before := producer(node)) and _is_put_off(before):
+        order = permutation(before, len(sizes))
+        axes, sizes = [order[axis] for axis in axes], tuple(sizes[k] for k in np.argsort(order))
     axes = sorted(axis % len(sizes) for axis in axes)
     if math.prod(sizes[axes[-1] + 1 :]) == 1:
         return 1 < math.prod(sizes[axis] for axis in axes) <= FEW_CHANNELS

@@ -50,6 +50,15 @@ def test_short_rows_are_reduced_side_by_side():
     assert (nest.sizes, nest.reduces_rows) == ((10, 40), False)
 
 
+def test_small_image_is_pooled_as_one_row():
+    (nest,) = kernel_of("(float[N,C,7,7] x) => (float[N,C,1,1] y) { y = GlobalAveragePool(x) }").nests
+    assert (nest.sizes[-2:], nest.reduces_rows) == ((7, 7), True)
+
+
+def test_index_along_a_row_is_counted_in_registers():
+    assert "of_count" in cpu_source(kernel_of("(float[N,M] x) => (float[N,M] y) { y = Trilu(x) }"))
+
+
 def test_loss_takes_the_logarithm_only_of_what_it_picks():
     kernel = kernel_of(
         "(float[N,M] x, int64[N,1] k) => (float[N,1] y) { p = LogSoftmax(x)  y = GatherElements<axis = 1>(p, k) }"

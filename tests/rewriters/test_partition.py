@@ -144,3 +144,17 @@ def test_sum_of_too_many_inputs_is_left():
 def test_lone_reduction_is_a_group_only_for_a_few_channels():
     graph = "(float[50000,{}] x) => (float[50000,1] y) <int64[1] last = {{-1}}> {{ y = ReduceSum(x, last) }}"
     assert [grouped_ops(parse(graph.format(n))) for n in (3, 7)] == [[["ReduceSum"]], []]
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = ReduceMax(x, second)", "t = Transpose<perm = [1, 2, 0]>(x)  y = ReduceMax(t, first)"]
+)
+def test_lone_reduction_of_a_middle_axis_stays_with_the_host(nodes):
+    model = parse(
+        f"(float[28,16,1000] x) => (float[] y) {{ {nodes} }}", first=np.array([0]), second=np.array([1])
+    )
+    assert grouped_ops(model) == []
+
+
+def test_lone_op_that_the_host_is_slow_at_is_a_group():
+    assert grouped_ops(parse("(float[N,M] x) => (float[N,M] y) { y = Elu(x) }")) == [["Elu"]]

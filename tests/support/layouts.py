@@ -21,10 +21,13 @@ CASES = {
         [(200, 80), (20_001, 3), (3, 5000), (700, 33), (900, 131), (40_000, 1), (1, 70)],
     ),
     "middle": (CENTRED.format("second"), [(3, 50, 70), (2, 3000, 9), (200, 2, 3), (3, 600, 1)]),
-    "two apart": (CENTRED.format("outer"), [(4, 6, 100), (300, 2, 5), (3, 1, 20_000), (50, 40, 1)]),
+    "two apart": (
+        CENTRED.format("outer"),
+        [(4, 6, 100), (300, 2, 5), (3, 1, 20_000), (50, 40, 1), (32, 96, 14), (128, 28, 8)],
+    ),
     "short rows": (
         CENTRED.format("last").replace("ReduceMax", "ReduceSum"),
-        [(900, 3), (20_001, 10), (17, 2), (3, 3), (40, 70), (300, 1)],
+        [(900, 3), (20_001, 10), (901, 6), (17, 2), (3, 3), (40, 70), (300, 1)],
     ),
     "short columns": (
         CENTRED.format("second").replace("ReduceMax", "ReduceSum"),
