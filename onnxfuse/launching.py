@@ -74,7 +74,7 @@ class _Plan:
 
 class _Launcher:
     def __init__(self, source: Source) -> None:
-        inline(source.model, backend.knows, ())
+        not_inlined = inline(source.model, backend.knows, ())
         self._source, self._graph = source, source.model.graph
         self._inputs = {value.name or "": value for value in self._graph.inputs}
         self._required = [name for name, value in self._inputs.items() if not value.is_initializer()]
@@ -83,9 +83,9 @@ class _Launcher:
         self._plans: dict[Any, _Plan] = {}
         for node in self._nodes:
             if not backend.knows(node.domain, node.op_type):
-                raise Unsupported(
-                    f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
-                )
+                refusal = f"the node {label(node)!r} is a {node.op_type!r}, which cannot be in a kernel"
+                reason = not_inlined.get(node.op_identifier())
+                raise Unsupported(f"{refusal}: {reason}" if reason else refusal)
         self._on_host = read_on_host(self._nodes, source.model.opset_imports, backend)
 
     def __call__(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:

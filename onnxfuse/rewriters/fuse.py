@@ -28,7 +28,7 @@ def fuse(
 ) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
     _keep_initializers_constant(model)
-    inline(model, backend.knows, choices.skip)
+    not_inlined = inline(model, backend.knows, choices.skip)
     facts = infer(model, choices.samples)
     tidy(model, facts)
     may_respell = choices.device is Device.CPU and not choices.fuse_all
@@ -38,6 +38,9 @@ def fuse(
     choosers = [Chooser(graph, legality, choices, folded) for graph in model.graphs()]
     groups = _with_shared_bodies([group for chooser in choosers for group in chooser.groups()])
     refusals = {node: reason for chooser in choosers for node, reason in chooser.refusals.items()} | respelt
+    for node in model.graph.all_nodes():
+        if node.op_identifier() in not_inlined and not choices.skips(node):
+            refusals[node] = not_inlined[node.op_identifier()]
     failures = vet(list(dict.fromkeys(group.extract.body for group in groups)))
     for extract in (group.extract for group in groups if group.extract.body in failures):
         refusals.update(dict.fromkeys(extract.nodes, failures[extract.body]))

@@ -1,8 +1,9 @@
 import onnx
 import pytest
 
+import onnxfuse
 from onnxfuse import OnnxfuseError
-from tests.support.models import grouped_ops, normal, parse, rewritten
+from tests.support.models import grouped_ops, normal, parse, reasons, rewritten
 from tests.support.running import assert_runs_like_original
 
 GRAPH = "(float[N,4] x, float[M] d) => (float[N,4] y, float[M] z) { e = Exp(x)  y = acme.Outer<k = 0.5>(e)  z = acme.Inner<a = 2.0>(d) }"
@@ -41,6 +42,22 @@ def test_calls_that_multiply_are_not_written_out():
         "(float[N] x) => (float[N] y) { y = acme.F40(x) }", "F0 (p) => (q) { q = Neg(p) }", *doubling
     )
     assert len(rewritten(model)[0].graph.node) == 1
+    assert reasons(model) == {"y": "the model's calls, written out, would be more than 500,000 nodes"}
+
+
+@pytest.mark.parametrize("called", ["Flip", "Outer"])
+def test_call_that_is_left_for_an_opset_says_so(called):
+    model = with_functions(
+        f"(float[N] x) => (float[N] y) {{ y = acme.{called}(x) }}",
+        "Flip (p) => (q) { q = Neg(p) }",
+        "Outer (p) => (q) { q = acme.Flip(p) }",
+    )
+    model.functions[0].opset_import[0].version = 18
+    reason = "the function 'Flip' has opset 18 of 'ai.onnx', and the model has 20"
+    assert onnxfuse.explain(model, device="cpu")["left"] == [{"node": "y", "op": called, "reason": reason}]
+    assert reasons(model, skip=["y"]) == {"y": "skipped on request"}
+    with pytest.raises(OnnxfuseError, match=reason):
+        onnxfuse.launch(model, [normal(3)])
 
 
 def test_recursion_is_refused():
