@@ -135,6 +135,8 @@ def _group_times(groups: Sequence[Data]) -> Iterator[str]:
     yield from table(heads, rows, [1, 2, 3])
     if hidden:
         yield f"  and {_some(hidden, 'group')} that take less; --json has them all"
+    for same in _folded((group for group in groups if group["failure"]), lambda group: group["failure"]):
+        yield f"  {_named(same)} could not be timed alone: {same[0]['failure']}"
 
 
 def _gain(group: Data) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -131,16 +130,21 @@ def _groups(
     kinds = {(node.op, node.shapes): calls[name] for name, node in sampled.items()}
     outermost = {node.name for node in job.skeleton.graph.node}
     names = {name for node in kinds.values() if node.name in outermost for name in node.input}
-    values, timed = {}, {}
+    values, timed, failures, why_made_up = {}, {}, {}, ""
     # onnxruntime's Python API lacks some types, and made-up operands may not fit. Such a group is not timed.
-    with suppress(Exception):
+    try:
         values = real_operands(job, setting, feeds, names)
+    except Exception as error:
+        why_made_up = f" (its operands were made up, as the real ones could not be read: {brief(error)})"
     for done, ((kernel, shapes), node) in enumerate(kinds.items()):
         progress("Timing", done, len(kinds))
-        with suppress(Exception):
-            body, is_real = bodies[kernel], values.keys() >= set(node.input) and node.name in outermost
+        body, is_real = bodies[node.op_type], values.keys() >= set(node.input) and node.name in outermost
+        try:
             arrays = [values[name] for name in node.input] if is_real else made_up_operands(body, shapes)
             timed[kernel, shapes] = _figures(time_alone(job, setting, node, body, arrays))
+        except Exception as error:
+            note = "" if is_real else why_made_up or " (its operands were made up)"
+            failures[kernel, shapes] = (brief(error) or type(error).__name__) + note
 
     def described(name: str) -> dict[str, Any]:
         node = calls[name]
@@ -153,6 +157,7 @@ def _groups(
             "calls": run.calls,
             "ms": run.ms if setting.device is Device.CPU else None,
             "alone": timed.get((run.op, run.shapes)),
+            "failure": failures.get((run.op, run.shapes)),
         }
 
     return list(map(described, calls))

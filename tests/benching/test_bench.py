@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxfuse
-from onnxfuse import OnnxfuseError, registry, timing
+from onnxfuse import OnnxfuseError, registry, summaries, timing
 from onnxfuse.benching import measure
 from onnxfuse.pipeline import UNDONE
 from onnxfuse.timing import Duel
@@ -89,6 +89,27 @@ def test_only_the_branch_that_runs_is_timed(saved):
         "a": (1, True),
         "d": (0, False),
     }
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (["time_alone"], "no such type"),
+        (
+            ["time_alone", "real_operands"],
+            "no such type (its operands were made up, as the real ones could not be read: no such type)",
+        ),
+    ],
+)
+def test_group_that_cannot_be_timed_says_why(broken, cause, saved, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("no such type\nand a long trace")
+
+    for name in broken:
+        monkeypatch.setattr(measure, name, fail)
+    times = onnxfuse.bench(saved(LAYERS), device="cpu")
+    assert [(group["alone"], group["failure"]) for group in times["groups"]] == [(None, cause)] * 2
+    assert list(summaries.measured(times))[-1].endswith(f"and 1 like it could not be timed alone: {cause}")
 
 
 def test_made_up_sizes_follow_given_ones_of_the_same_name(saved):
