@@ -4,7 +4,7 @@ It needs torch, transformers and onnxscript; `scikit_learn` needs skl2onnx, and 
 skl2onnx 1.20 needs scikit-learn 1.9 or earlier.
 """
 
-import sys
+import argparse
 
 import numpy as np
 import onnx
@@ -136,5 +136,26 @@ def transformer_optimiser(path, output):
     optimize_model(path, "bert", opt_level=0).save_model_to_file(output)
 
 
+RECIPES = {
+    recipe.__name__: recipe
+    for recipe in (
+        decoder,
+        cached_decoder,
+        torchscript,
+        vision,
+        speech,
+        scikit_learn,
+        tensorflow,
+        float16,
+        qdq,
+        transformer_optimiser,
+    )
+}
+
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    parser = argparse.ArgumentParser(prog="python -m tools.export", description=__doc__)
+    parser.add_argument("recipe", choices=RECIPES)
+    parser.add_argument("source", help="a repository on the hub, or an ONNX file; some recipes ignore it")
+    parser.add_argument("output")
+    given = parser.parse_args()
+    RECIPES[given.recipe](given.source, given.output)
