@@ -10,12 +10,13 @@ function svg(tag, attributes, ...children) {
 }
 
 const typed = (tensor) => `${tensor.type ?? ""}[${tensor.shape ?? "?"}]`;
+const shortened = (line) => (line.length > MOST_LETTERS ? `${line.slice(0, MOST_LETTERS - 1)}…` : line);
 
 // The boxes in topological order, each with the boxes that it reads and its row.
 function boxesOf(group) {
   const boxes = [], makers = new Map();
   function add(kind, lines, tip, sources, results) {
-    const cut = lines.map((line) => (line.length > MOST_LETTERS ? `${line.slice(0, MOST_LETTERS - 1)}…` : line));
+    const cut = lines.map(shortened);
     const width = 16 + LETTER * Math.max(...cut.map((line) => line.length));
     boxes.push({ kind, lines: cut, tip, width, sources: [...new Set(sources)], row: 0 });
     for (const result of results) makers.set(result.id, boxes.at(-1));
@@ -24,7 +25,8 @@ function boxesOf(group) {
   for (const step of group.steps) {
     const constants = step.operands.filter((id) => !makers.has(id)).map(brief);
     const sources = step.operands.filter((id) => makers.has(id)).map((id) => makers.get(id));
-    add("step", [[step.op, ...constants].join(" "), typed(step.results[0])], step.node, sources, step.results);
+    const lines = [[step.op, ...constants].join(" "), typed(step.results[0])];
+    add("step", lines, step.node, sources, step.results);
   }
   for (const output of group.outputs) {
     add("memory", [output.id, typed(output)], output.name, [makers.get(output.id)], []);
@@ -95,7 +97,12 @@ function drawGraph(group) {
       "g",
       { class: box.kind, transform: `translate(${box.x} ${box.row * ROW_HEIGHT})` },
       svg("title", {}, box.tip),
-      svg("rect", { x: -box.width / 2, width: box.width, height: BOX_HEIGHT, rx: box.kind === "step" ? 8 : 0 }),
+      svg("rect", {
+        x: -box.width / 2,
+        width: box.width,
+        height: BOX_HEIGHT,
+        rx: box.kind === "step" ? 8 : 0,
+      }),
       ...box.lines.map((line, k) => svg("text", { y: 15 + 14 * k }, line)),
     ),
   );

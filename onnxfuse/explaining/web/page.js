@@ -48,14 +48,16 @@ function showChart() {
 function row(count, title, note, inside) {
   const cells = [html("span", "dim", `${count}×`), html("span", "", title), html("span", "dim", note)];
   const details = html("details", "", html("summary", "", ...cells));
-  details.addEventListener("toggle", () => details.append(html("div", "inside", ...inside())), { once: true });
+  const fill = () => details.append(html("div", "inside", ...inside()));
+  details.addEventListener("toggle", fill, { once: true });
   return details;
 }
 
 function kernelRow(groups) {
   const ops = groups[0].steps.map((step) => step.op).join(" ");
   return row(groups.length, ops, `saves ${size(sum(groups, saved))}`, () => {
-    const label = (g) => `${g.name}: ${typed(g.outputs[0])}, saves ${size(saved(g))} of ${size(g.bytes_before)}`;
+    const label = (g) =>
+      `${g.name}: ${typed(g.outputs[0])}, saves ${size(saved(g))} of ${size(g.bytes_before)}`;
     const choice = html("select", "", ...groups.map((group) => new Option(label(group))));
     const drawing = html("div", "drawing");
     choice.ariaLabel = "Group";
@@ -71,7 +73,8 @@ function kernelRow(groups) {
 // What each box is called in the model.
 function names(group) {
   const ends = (tensors) => tensors.map((tensor) => [tensor.id, tensor.name]);
-  const pairs = [...ends(group.inputs), ...group.steps.map((step) => [step.op, step.node]), ...ends(group.outputs)];
+  const steps = group.steps.map((step) => [step.op, step.node]);
+  const pairs = [...ends(group.inputs), ...steps, ...ends(group.outputs)];
   return html("table", "", ...pairs.map(([a, b]) => html("tr", "", html("td", "", a), html("td", "dim", b))));
 }
 
