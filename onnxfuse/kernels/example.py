@@ -19,6 +19,9 @@ from onnxfuse.kernels.primitives import PRIMITIVES
 from onnxfuse.kernels.sizes import HUGE
 from onnxfuse.kernels.tensors import Check
 
+# A step this long sees past the rounding of a division, and most small divisors divide it.
+_LONG_STEP = 720
+
 # What the primitives do to sizes, without NumPy's cost.
 _QUICK: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -87,9 +90,8 @@ class Example:
             peers = [v for v, figure in self.figures.items() if figure == now and v not in frozen]
             for moved in [[variable], peers][: len(peers)]:
                 tried = [now * b // (math.gcd(a, b) or 1), a, b, 2 * now, now + 1, 1, 0]
-                # A long step sees past the rounding of a division.
-                if check.sizes and (rise := gap(self.with_(moved, now + 720)) - gap(self)):
-                    root = now - gap(self) * 720 // rise
+                if check.sizes and (rise := gap(self.with_(moved, now + _LONG_STEP)) - gap(self)):
+                    root = now - gap(self) * _LONG_STEP // rise
                     tried = [root, root + 1, *tried]
                 for figure in dict.fromkeys(tried):
                     if 0 <= figure < 2**31:

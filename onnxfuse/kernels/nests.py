@@ -159,12 +159,13 @@ def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nes
         written[stage.target.attr] = max(place, written.get(stage.target.attr, 0))
     finished = [draft.finish() for draft in drafts]
     for nest in finished:
-        if (
-            len(nest.operands) > min(MAX_OPERANDS, MAX_STRIDES // (nest.rank + 1))
-            or len(nest.traps) > MAX_TRAPS
-        ):
+        if len(nest.operands) > _most_operands(nest.rank) or len(nest.traps) > MAX_TRAPS:
             raise Unsupported("its kernel would be too large")
     return finished
+
+
+def _most_operands(rank: int) -> int:
+    return min(MAX_OPERANDS, MAX_STRIDES // (rank + 1))
 
 
 @dataclass
@@ -186,9 +187,8 @@ class _Draft:
 
     def take(self, stage: Stage) -> bool:
         operands = len(stage.loads) + sum(len(member.stage.loads) + 1 for member in self.members) + 1
-        if len(self.members) == MAX_STORES or operands > min(
-            MAX_OPERANDS, MAX_STRIDES // (len(self.shape) + 3)
-        ):
+        # The stage may add axes to the nest, so room is left for two.
+        if len(self.members) == MAX_STORES or operands > _most_operands(len(self.shape) + 2):
             return False
         if not self.example.count(stage.shape) or not self.example.count(self.shape):
             return False

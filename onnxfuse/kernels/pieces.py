@@ -84,8 +84,8 @@ def viewed(piece: Piece, walks: Sequence[Walk], shape: Shape) -> Piece:
     cuts = {}
     for axis, (start, end) in piece.cuts.items():
         new, shift = walks[axis].axis or 0, walks[axis].start
-        shifted = most(minus(start, shift), ZERO), minus(end, shift)
-        cuts[new - len(shape)] = (start, end) if walks[axis].is_whole else _open_ended(*shifted, shape[new])
+        cut = most(minus(start, shift), ZERO), minus(end, shift)
+        cuts[new - len(shape)] = (start, end) if walks[axis].is_whole else _open_ended(*cut, shape[new])
     return Piece(piece.reloaded(moved), cuts)
 
 

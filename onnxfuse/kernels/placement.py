@@ -39,11 +39,12 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
     tensors = [tensor for tensor in lowered.tensors if tensor in readers or tensor in lowered.outputs]
     placement = Placement(tensors, {}, set(), set())
     elements = {tensor: max(example.count(tensor.shape), 1) for tensor in tensors}
+    # Each tensor, with all that a loop would compute on the way to it.
     cones: dict[Tensor, frozenset[Tensor]] = {}
     for tensor in tensors:
         before = (placement.level[operand] for operand in tensor.operands)
         placement.level[tensor] = max(before, default=0) + (tensor.op == "reduce")
-        inlined = () if tensor.op == "reduce" else tensor.operands[tensor.op == "take" :]
+        inlined = () if tensor.op == "reduce" else tensor.streamed
         cones[tensor] = frozenset([tensor]).union(*(cones[operand] for operand in inlined))
 
     def cost(tensor: Tensor) -> float:
@@ -88,6 +89,7 @@ def _worth_keeping(tensor: Tensor, lowered: Lowered) -> int:
 
 
 def _work(tensor: Tensor) -> int:
+    """For one element, in float32 additions. A reduction is only loaded; a take loads lane by lane."""
     if tensor.op == "map":
         return int(tensor.attr.work)
     return {"input": 1, "reduce": 1, "index": 2, "take": 8}.get(tensor.op, 0)

@@ -70,49 +70,9 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     """The static part of a nest: kernel.h's of_nest."""
     name = f"nest{number}"
     on_cuda = device is Device.CUDA
-    seated = seats(nest)
-
-    def bits(wanted: Iterable[bool]) -> str:
-        return hex(sum(1 << k for k, is_wanted in enumerate(wanted) if is_wanted))
-
-    def common(operand: Value) -> dict[str, object]:
-        return {
-            "width": width(operand.dtype),
-            "ahead": 0 if on_cuda else bits(operand in nest.prefetched(each) for each in nest.passes),
-            "is_private": int(operand.attr in kernel.private),
-            "dense": int(on_cuda and nest.is_dense(operand)),
-            **seated[operand]._asdict(),
-            "leader": nest.operands.index(seated[operand].leader) - nest.operands.index(operand),
-        }
-
-    roles = [
-        {
-            **common(x),
-            "is_index": int(x.attr is None),
-            "is_scalar": int(x in nest.steady([])),
-            "across": int(on_cuda and x in layout.across(nest)),
-            "uniform": bits(
-                [x in layout.uniform(nest)] if on_cuda else (x in nest.uniform(each) for each in nest.passes)
-            ),
-            "feeds": bits(x in stage.loads for stage in nest.stages),
-            "source": len(nest.loads) + nest.stages.index(nest.links[x]) if x in nest.links else -1,
-        }
-        for x in nest.loads
-    ]
-    roles += [
-        {
-            **common(stage.target),
-            "fold": stage.fold.value if stage.fold else 0,
-            "is_real": int(stage.value.dtype.is_floating_point()),
-            "feeds": hex(1 << k),
-            "source": nest.loads.index(stage.value) if stage.value.op == "load" else -1,
-            "traps": hex(sum(1 << bit for bit, trap in enumerate(nest.traps) if trap in stage.values)),
-        }
-        for k, stage in enumerate(nest.stages)
-    ]
     passes = [
         {
-            "stores": bits(stage in each.stages for stage in nest.stages),
+            "stores": _bits(stage in each.stages for stage in nest.stages),
             "once": int(each.once),
             "work": nest.work(each),
         }
@@ -136,12 +96,59 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     }
     return [
         f"static const of_role {name}_roles[] = {{",
-        *indented(f"{_fields(role)}," for role in roles),
+        *indented(f"{_fields(role)}," for role in _roles(kernel, nest, device)),
         "};",
         f"static const of_pass {name}_passes[] = {{{', '.join(map(_fields, passes))}}};",
         *([f"static const of_error {name}_errors[] = {{{errors}}};"] if errors else []),
         f"static const of_nest {name} = {_fields(facts)};",
     ]
+
+
+def _roles(kernel: Kernel, nest: Nest, device: Device) -> list[dict[str, object]]:
+    """kernel.h's of_role, for each operand."""
+    on_cuda = device is Device.CUDA
+    seated = seats(nest)
+
+    def common(operand: Value) -> dict[str, object]:
+        return {
+            "width": width(operand.dtype),
+            "ahead": 0 if on_cuda else _bits(operand in nest.prefetched(each) for each in nest.passes),
+            "is_private": int(operand.attr in kernel.private),
+            "dense": int(on_cuda and nest.is_dense(operand)),
+            **seated[operand]._asdict(),
+            "leader": nest.operands.index(seated[operand].leader) - nest.operands.index(operand),
+        }
+
+    roles = [
+        {
+            **common(x),
+            "is_index": int(x.attr is None),
+            "is_scalar": int(x in nest.steady([])),
+            "across": int(on_cuda and x in layout.across(nest)),
+            "uniform": _bits(
+                [x in layout.uniform(nest)] if on_cuda else (x in nest.uniform(each) for each in nest.passes)
+            ),
+            "feeds": _bits(x in stage.loads for stage in nest.stages),
+            "source": len(nest.loads) + nest.stages.index(nest.links[x]) if x in nest.links else -1,
+        }
+        for x in nest.loads
+    ]
+    roles += [
+        {
+            **common(stage.target),
+            "fold": stage.fold.value if stage.fold else 0,
+            "is_real": int(stage.value.dtype.is_floating_point()),
+            "feeds": hex(1 << k),
+            "source": nest.loads.index(stage.value) if stage.value.op == "load" else -1,
+            "traps": _bits(trap in stage.values for trap in nest.traps),
+        }
+        for k, stage in enumerate(nest.stages)
+    ]
+    return roles
+
+
+def _bits(wanted: Iterable[bool]) -> str:
+    return hex(sum(1 << k for k, is_wanted in enumerate(wanted) if is_wanted))
 
 
 def _fields(facts: dict[str, object]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from onnxfuse.kernels.ir import Buffer
 from onnxfuse.kernels.lower import lower
 from onnxfuse.kernels.nests import Nest, nests
 from onnxfuse.kernels.placement import place
-from onnxfuse.kernels.stages import stages
+from onnxfuse.kernels.stages import Stage, stages
 from onnxfuse.kernels.tensors import Check, Tensor
 
 
@@ -46,23 +47,33 @@ def _schedule(body: Body, device: Device, inputs: object) -> Kernel:
     listed = stages(
         place(lowered, example, device), list(zip(lowered.outputs, outputs, strict=True)), example
     )
-    # A tensor may have been stored for a reader that then did without it.
-    needed = set(outputs)
-    for stage in reversed(listed):
-        needed |= stage.reads if stage.target.attr in needed else set()
-    listed = [stage for stage in dict.fromkeys(listed) if stage.target.attr in needed]
+    listed = _needed(listed, outputs)
     planned = tuple(nests(listed, example, device))
     scratch = tuple(dict.fromkeys(stage.target.attr for stage in listed if stage.target.attr not in outputs))
-    private = frozenset(
-        stage.target.attr
-        for nest in planned
-        for stage in nest.links.values()
-        if stage.target.attr in scratch
-        and not (stage.target.attr.alias or (stage.fold and device is Device.CUDA))
-        and not any(
-            stage.target.attr in s.reads for other in planned if other is not nest for s in other.stages
-        )
-    )
+    private = _private(planned, scratch, device)
     return Kernel(
         body, lowered.inputs, outputs, scratch, private, lowered.checks, planned, example, lowered.tensors
+    )
+
+
+def _needed(listed: Sequence[Stage], outputs: Sequence[Buffer]) -> list[Stage]:
+    """A tensor may have been stored for a reader that then did without it."""
+    needed = set(outputs)
+    for stage in reversed(listed):
+        if stage.target.attr in needed:
+            needed |= stage.reads
+    return [stage for stage in dict.fromkeys(listed) if stage.target.attr in needed]
+
+
+def _private(planned: Sequence[Nest], scratch: Sequence[Buffer], device: Device) -> frozenset[Buffer]:
+    def is_private(writer: Stage, nest: Nest) -> bool:
+        buffer = writer.target.attr
+        if buffer not in scratch or buffer.alias or (writer.fold and device is Device.CUDA):
+            return False
+        return not any(
+            buffer in stage.reads for other in planned if other is not nest for stage in other.stages
+        )
+
+    return frozenset(
+        stage.target.attr for nest in planned for stage in nest.links.values() if is_private(stage, nest)
     )

@@ -147,9 +147,7 @@ class _Builder:
                 self._forms[stack.pop(), level] = _whole(self._buffers[tensor], tensor.shape)
             elif (tensor, level) in self._forms:
                 stack.pop()
-            elif missing := [
-                x for x in tensor.operands[tensor.op == "take" :] if (x, level) not in self._forms
-            ]:
+            elif missing := [x for x in tensor.streamed if (x, level) not in self._forms]:
                 stack += missing
             else:
                 self._forms[stack.pop(), level] = getattr(self, f"_{tensor.op}")(tensor, level)

@@ -147,6 +147,11 @@ class Tensor:
         return len(self.shape)
 
     @property
+    def streamed(self) -> tuple[Tensor, ...]:
+        """The operands that can be computed as their elements are needed. A take's source is in memory."""
+        return self.operands[1:] if self.op == "take" else self.operands
+
+    @property
     def items(self) -> list[Value]:
         """The elements, in order, as the host knows them. Integers are int64."""
         if self.op != "known":

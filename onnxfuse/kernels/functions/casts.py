@@ -20,16 +20,23 @@ def decode(stored: Value, dtype: DataType) -> Value:
 
 def encode(x: Value, dtype: DataType) -> Value:
     """The bits to store for a value. This is where halves are rounded."""
-    stored = x
-    for _ in range(3 if dtype in HALVES else 0):  # a half that has only been decoded keeps its bits
-        stored = stored.args[0] if stored.args and stored.op != "load" else stored
-        if stored.dtype == U16 and x is decode(stored, dtype):
-            return stored
+    if dtype in HALVES and (stored := _undecoded(x, dtype)) is not None:
+        return stored
     if dtype == F16:
         return make("to_half", U16, (x,))
     if dtype == BF16:
         return _to_bfloat16(x)
     return cast(x, U8) if dtype == BOOL else x
+
+
+def _undecoded(x: Value, dtype: DataType) -> Value | None:
+    """The bits that a half came from, if it has only been decoded. Keeping them keeps a NaN's payload."""
+    stored = x
+    for _ in range(3):  # decoding takes at most three steps
+        stored = stored.args[0] if stored.args and stored.op != "load" else stored
+        if stored.dtype == U16 and x is decode(stored, dtype):
+            return stored
+    return None
 
 
 def rounded(x: Value, dtype: DataType) -> Value:
