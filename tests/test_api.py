@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -14,7 +15,6 @@ from onnxfuse import OnnxfuseError, pipeline
 from onnxfuse.customops import build
 from onnxfuse.format.groups import PREFIX
 from onnxfuse.kernels.cpu.source import Loops
-from onnxfuse.kernels.schedule import schedule
 from tests.support.models import kernel_of, normal, parse
 
 GRAPH = "(float[N,8] x) => (float[N,8] y) { scaled = Mul(x, w)  y = Relu(scaled) }"
@@ -84,11 +84,10 @@ def test_bad_library_names_the_cure(cause, tmp_path):
 
 def test_failed_check_writes_nothing(tmp_path, monkeypatch):
     def wrong(body):
-        kernel = schedule(body)
         other = kernel_of(
             parse("(float[N,8] x, float[8] w) => (float[N,8] y) { scaled = Mul(x, w)  y = Abs(scaled) }")
         )
-        return type(kernel)(**{**vars(other), "body": body})
+        return dataclasses.replace(other, body=body)
 
     monkeypatch.setattr(pipeline, "schedule", wrong)
     with pytest.raises(OnnxfuseError, match="'scaled' to 'y' failed its check"):

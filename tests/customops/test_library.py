@@ -1,10 +1,8 @@
 import ctypes
-import os
 import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +10,11 @@ import pytest
 from onnxfuse import OnnxfuseError, can_fuse
 from onnxfuse.customops import cache
 from onnxfuse.customops.toolchain import RUNTIME, Toolchain, host
+from tests.support.c_host import HEADER
 from tests.support.models import kernel_of, normal, parse, rewritten
 from tests.support.running import kernel_session, library_of
 
 GRAPH = "(float[N] x) => (float[N] y) { e = Exp(x)  y = Neg(e) }"
-HEADER = Path(os.environ.get("ONNXRUNTIME_HEADER", "missing"))
 
 
 @pytest.fixture

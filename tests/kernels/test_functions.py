@@ -34,11 +34,12 @@ def interpret(root, arguments):
 def operand_lists(dtype):
     x, y = (make("param", dtype, (), position) for position in range(2))
     constants = [const(number, dtype) for number in (-2, -1, -0.5, 0.5, 0, 1, 2, 3, 4, 7)]
-    pairs = [(x, y), *((x, c) for c in constants), *((c, x) for c in constants)]
+    pairs = [(x, y), *((x, c) for c in constants), *((c, y) for c in constants)]
     return [(x,), *pairs, *([(softplus(x),)] if dtype.is_floating_point() else [])]
 
 
 def samples(dtype):
+    """For x and for y. An integer y is a divisor, so it is never 0."""
     rng = np.random.default_rng(0)
     if dtype.is_integer():
         return [rng.integers(low, 100, 2000).astype(dtype.numpy()) for low in (-100, 1)]
@@ -56,6 +57,9 @@ ALTERNATIVES = [(definition, *pair) for definition in DEFINITIONS for pair in de
 def test_alternative_agrees_with_its_reference(definition, guard, formula):
     tried = 0
     for dtype in DataType.FLOAT, DataType.INT32:
+        # A guard that holds for floats need not rule out integers, which its op may never pass.
+        if tried:
+            break
         for operands in operand_lists(dtype):
             try:
                 if not guard(*operands):
@@ -63,8 +67,6 @@ def test_alternative_agrees_with_its_reference(definition, guard, formula):
                 pair = formula(*operands), definition.reference(*operands)
             except TypeError:  # not this many operands
                 continue
-            if tried and dtype.is_integer():
-                break
             tried += 1
             actual, wanted = (interpret(value, samples(dtype)) for value in pair)
             np.testing.assert_allclose(

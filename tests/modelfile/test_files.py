@@ -2,11 +2,13 @@ import shutil
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxfuse
 from onnxfuse.modelfile import write
+from tests.support.c_host import kernels_in
 from tests.support.models import normal, parse
 from tests.support.running import host_session
 
@@ -25,7 +27,11 @@ def save_external(path):
 def assert_right(path):
     feeds = {"x": normal(3, 600)}
     wanted = host_session(weighted()).run(None, feeds)
-    np.testing.assert_allclose(onnxfuse.session(path).run(None, feeds), wanted, atol=1e-6)
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(path.with_name("profile"))
+    session = onnxfuse.session(path, options)
+    np.testing.assert_allclose(session.run(None, feeds), wanted, atol=1e-6)
+    assert kernels_in(session.end_profiling()) == 1
 
 
 def test_external_weights_are_copied(tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ def test_random_dag_keeps_its_meaning(seed):
         operands = rng.choices(names[-rng.choice([3, 40]) :], k=1 + (op in ("Add", "Sub", "Max", "MatMul")))
         nodes.append(f"v{number} = {op}({', '.join(operands)})")
         names.append(f"v{number}")
-    model = square("  ".join(nodes), " ".join({*rng.sample(names[1:], 5), names[-1]}))
+    model = square("  ".join(nodes), " ".join(sorted({*rng.sample(names[1:], 5), names[-1]})))
     fused, _ = rewritten(model, fuse_all=True)
     onnx.checker.check_model(fused, full_check=True)
     feeds = {"x": normal(4, 4) / 4}
