@@ -28,7 +28,9 @@ def fuse(
 ) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
     _keep_initializers_constant(model)
-    not_inlined = inline(model, backend.knows, choices.skip)
+    # A function is written out at all its calls or at none, so one skipped call keeps them all.
+    skipped = {*choices.skip, *(node.op_type for node in model.graph.all_nodes() if choices.skips(node))}
+    not_inlined = inline(model, backend.knows, skipped)
     facts = infer(model, choices.samples)
     tidy(model, facts)
     may_respell = choices.device is Device.CPU and not choices.fuse_all

@@ -30,10 +30,11 @@ def test_groups_reach_through_calls_and_definitions_stay():
     onnx.checker.check_model(fused, full_check=True)
 
 
-def test_call_with_nothing_to_fuse_or_on_request_is_left():
+@pytest.mark.parametrize("skipped", ["Flip", "y"])
+def test_call_with_nothing_to_fuse_or_on_request_is_left(skipped):
     graph = "(float[4,4] x) => (float[4,4] y) { m = acme.Square(x)  y = acme.Flip(m) }"
     model = with_functions(graph, "Square (p) => (q) { q = MatMul(p, p) }", "Flip (p) => (q) { q = Neg(p) }")
-    assert [node.op_type for node in rewritten(model, skip=["Flip"])[0].graph.node] == ["Square", "Flip"]
+    assert [node.op_type for node in rewritten(model, skip=[skipped])[0].graph.node] == ["Square", "Flip"]
 
 
 def test_calls_that_multiply_are_not_written_out():
