@@ -22,6 +22,7 @@ from onnxfuse.modelfile.weights import SMALL
 # Protobuf cannot read a message of 2 GiB. The rest of that is left for the nodes.
 _MOST_INLINE = 2_000_000_000
 _GRAPH_NUMBER, _GRAPH_FIELD = 7, b"\x3a"  # a field of ModelProto, and its key, which a length follows
+_INITIALIZER_FIELD = b"\x2a"  # the same of GraphProto
 
 
 def needs_weights_file(source: Source) -> bool:
@@ -37,7 +38,7 @@ def digest(source: Source, salt: str) -> str:
     """Tells a model from every other, even from a fine-tune of itself."""
     state = hashlib.sha256(salt.encode())
 
-    def add(part: onnx.ModelProto | onnx.GraphProto, held: Iterable[onnx.TensorProto]) -> None:
+    def add(part: onnx.ModelProto | onnx.TensorProto, held: Iterable[onnx.TensorProto]) -> None:
         for tensor in filter(uses_external_data, held):
             for chunk in source.weights.chunks(tensor):
                 state.update(chunk)
@@ -46,8 +47,8 @@ def digest(source: Source, salt: str) -> str:
 
     skeleton = skeleton_of(source)
     add(skeleton, tensors(skeleton))
-    for piece in _pieces(source):
-        add(piece, piece.initializer)
+    for tensor in _protos(source, may_change=False):
+        add(tensor, [tensor])
     return state.hexdigest()[:16]
 
 
@@ -74,9 +75,10 @@ def write(source: Source, path: Path, has_weights: bool) -> Path:
         start = file.tell()
         # A graph's encoding is that of its parts, end to end. Encoding it whole would copy all weights twice.
         file.write(graph)
-        for piece in _pieces(source):
-            place(piece.initializer[0])
-            file.write(piece.SerializeToString(deterministic=True))
+        for tensor in _protos(source, may_change=spill):
+            place(tensor)
+            content = tensor.SerializeToString(deterministic=True)
+            file.writelines([_INITIALIZER_FIELD, _length(len(content)), content])
         _fill_in_length(file, start)
         file.write(skeleton.SerializeToString(deterministic=True))
     return path
@@ -106,14 +108,16 @@ def _is_plain(tensor: ir.TensorProtocol) -> bool:
     return tensor.dtype != ir.DataType.STRING and not isinstance(tensor, ir.ExternalTensor)
 
 
-def _pieces(source: Source) -> Iterator[onnx.GraphProto]:
-    """A graph for each of the main graph's initializers."""
+def _protos(source: Source, may_change: bool) -> Iterator[onnx.TensorProto]:
+    """The main graph's initializers. One that holds its bytes is copied only if it `may_change`."""
     for name, value in source.model.graph.initializers.items():
-        if value.const_value is not None:
-            piece = onnx.GraphProto()
-            ir.serde.serialize_tensor_into(piece.initializer.add(), value.const_value)
-            piece.initializer[0].name = name
-            yield piece
+        tensor = value.const_value
+        if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.raw.name == name and not may_change:
+            yield tensor.raw
+        elif tensor is not None:
+            copy = ir.serde.serialize_tensor(tensor)
+            copy.name = name
+            yield copy
 
 
 def skeleton_of(source: Source) -> onnx.ModelProto:
