@@ -9,10 +9,13 @@ import random
 import statistics
 
 import numpy as np
+import onnxruntime
 from onnx import TensorProto
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from onnxfuse.format import groups
 from tests.support.models import normal, parse, rewritten
+from tools import sessions
 from tools.costs import SLOWER, speedup
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 14, 16, 20, 28, 32, 49, 64, 85, 96, 128, 197, 256, 768, 1000, 4096, 30_000)
@@ -136,6 +139,15 @@ class Chain:
         return name
 
 
+def host_can_run(model, feeds):
+    """onnxruntime's own optimiser breaks a few valid graphs."""
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), sessions.pooled()).run(None, feeds)
+    except InvalidArgument:
+        return False
+    return True
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", nargs="?", type=int, default=200)
@@ -147,7 +159,7 @@ def main():
         chain = Chain(seed, arguments.least)
         model, feeds = chain.model(seed % 2), {name: normal(*shape) for name, shape in chain.inputs.items()}
         fused, _ = rewritten(model)
-        if not groups.calls(fused):
+        if not (groups.calls(fused) and host_can_run(model, feeds)):
             continue
         # A slow result must repeat, since one may be noise.
         for _ in range(TURNS):
