@@ -137,7 +137,7 @@ def test_launch_says_what_is_wrong(graph, inputs, cause):
 
 def test_kernel_that_does_not_compile_costs_only_its_group(tmp_path, monkeypatch):
     real = build.cpu_loops
-    broken = Loops("broken", "#error no")
+    broken = Loops(("#error no",), (), ())
     monkeypatch.setattr(
         build, "cpu_loops", lambda kernel: broken if len(kernel.body.steps) == 3 else real(kernel)
     )

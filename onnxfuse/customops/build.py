@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,7 +14,7 @@ from onnxfuse.customops.toolchain import RUNTIME, Toolchain
 from onnxfuse.devices import Device
 from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import Body
-from onnxfuse.kernels.cpu.source import cpu_loops
+from onnxfuse.kernels.cpu.source import Loops, cpu_loops, unit_source
 from onnxfuse.kernels.cuda.source import cuda_source
 from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.kernels.statements import c_string
@@ -23,6 +23,9 @@ from onnxfuse.kernels.statements import c_string
 _SHORT_LOOPS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-unroll-loops")
 # rectangles.c says which of its loops to unroll. Unrolling the others makes it slow to compile.
 _AS_WRITTEN = ("-fno-unroll-loops",)
+# Kernels that are compiled together share their equal blocks, and the compiler's start. With more of them to
+# a unit, a model's few units would leave cores idle.
+_UNIT = 12
 
 # Makes one object file.
 type Job = Callable[[], bytes]
@@ -37,7 +40,6 @@ def build(
     cuda: Sequence[nvrtc.Target] = (),
     progress: Progress | None = None,
 ) -> bytes:
-    """Each kernel is compiled apart, so that models share the cache."""
     work = [*runtime_jobs(kernels, domain, toolchain, bool(cuda)), *cpu_jobs(kernels, toolchain)]
     work += cuda_jobs(kernels, toolchain, cuda)
     return toolchain.link(run_jobs(work, progress))
@@ -46,7 +48,7 @@ def build(
 def failures(
     kernels: Sequence[Kernel], toolchain: Toolchain, cuda: Sequence[nvrtc.Target], progress: Progress
 ) -> dict[Body, str]:
-    """The kernels that do not compile, with the compiler's words. The others are then in the cache."""
+    """The kernels that do not compile, with the compiler's words. If all do, they are then in the cache."""
     found = {}
 
     def attempt(users: Sequence[Kernel], job: Job) -> bytes:
@@ -56,12 +58,16 @@ def failures(
             found.update({kernel.body: str(error) for kernel in users})
             return b""
 
-    jobs: list[Job] = []
-    sharing = defaultdict(list)
+    def on_cpu(users: Sequence[Kernel]) -> list[Job]:
+        return [partial(attempt, users, job) for job in cpu_jobs(users, toolchain)]
+
+    run_jobs(on_cpu(kernels), progress)
+    # Only alone can the kernel that broke a unit be told from the rest.
+    suspects = kernels if found else []
+    found.clear()
+    jobs = [job for kernel in suspects for job in on_cpu([kernel])]
     for kernel in kernels:
-        sharing[cpu_loops(kernel)].append(kernel)
         jobs += [partial(attempt, [kernel], job) for job in cuda_jobs([kernel], toolchain, cuda)]
-    jobs += [partial(attempt, users, job) for users in sharing.values() for job in cpu_jobs(users, toolchain)]
     run_jobs(jobs, progress)
     return found
 
@@ -89,10 +95,17 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
 
 
 def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:
-    sources = dict.fromkeys(cpu_loops(kernel).source for kernel in kernels)
+    sources = map(unit_source, _units(set(map(cpu_loops, kernels))))
     return [
         partial(toolchain.compile, source, flags) for source in sources for flags in toolchain.isas.values()
     ]
+
+
+def _units(all_loops: Iterable[Loops]) -> Iterator[Sequence[Loops]]:
+    """Sorted, loops that begin alike are together, and the same kernels always make the same units."""
+    ordered = sorted(all_loops, key=lambda loops: (loops.head, loops.blocks))
+    for _, same_head in itertools.groupby(ordered, lambda loops: loops.head):
+        yield from itertools.batched(same_head, _UNIT)
 
 
 def cuda_jobs(kernels: Sequence[Kernel], toolchain: Toolchain, targets: Sequence[nvrtc.Target]) -> list[Job]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 from onnxfuse.kernels.cpu.blocks import Block, needs_block
 from onnxfuse.kernels.dtypes import I64, width
@@ -18,44 +18,56 @@ LONG_CHAIN, LONG_ROW = 15, 128
 _PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams"
 
 
-class Loops(NamedTuple):
-    """Named by their content: kernels that differ only in their index maps share them."""
+@dataclass(frozen=True)
+class Loops:
+    """A kernel's blocks, two for each pass of each nest. `head` sets their vectors' width.
 
-    name: str
-    source: str
+    The first of the two serves any layout. The second relies on the expected one: it loads what is uniform
+    once for each row, parts and joins interleaved channels, and reduces in registers. Each has a label, and
+    no lines if the runtime's own loops do its work.
+    """
+
+    head: tuple[str, ...]
+    blocks: tuple[tuple[str, tuple[str, ...]], ...]
+    values: Sequence[Value] = field(compare=False)
+
+    @cached_property
+    def name(self) -> str:
+        """From the content: kernels that differ only in their index maps share their loops."""
+        return "loops_" + hashlib.sha256(repr((self.head, self.blocks)).encode()).hexdigest()[:16]
 
 
 def cpu_source(kernel: Kernel) -> str:
     """For people to read."""
-    return "\n".join([*formula(kernel.body), "", cpu_loops(kernel).source])
+    return "\n".join([*formula(kernel.body), "", unit_source([cpu_loops(kernel)])])
 
 
 @lru_cache(maxsize=512)
 def cpu_loops(kernel: Kernel) -> Loops:
-    """Defines `NAME_<instruction set>`, a table with two `of_block`s for each pass of each nest.
-
-    The first serves any layout. The second relies on the expected one: it loads what is uniform once for each
-    row, parts and joins interleaved channels, and reduces in registers.
-    """
     values = [value for nest in kernel.nests for value in nest.values]
-    lines = [f"#define OF_WIDEST {_widest(values)}", *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel)]
-    lines += ['#include "channels.h"', "", *routines(values)]
-    names: dict[tuple[str, ...], str] = {}
-    table = []
+    head = f"#define OF_WIDEST {_widest(values)}", *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel)
+    blocks = []
     for number, nest in enumerate(kernel.nests):
         for place, each in enumerate(nest.passes):
             for variant, expected in ("general", False), ("expected", True):
-                if not needs_block(nest, each, expected):
-                    table.append("0")
-                    continue
-                block = tuple(Block(nest, each, expected).lines())
-                if block not in names:
-                    names[block] = f"nest{number}_pass{place}_{variant}"
-                    lines += function(f"static uint64_t {names[block]}({_PARAMETERS})", block)
-                table.append(names[block])
-    listed = ", ".join(table) or "0"
-    name = "loops_" + hashlib.sha256("\n".join([*lines, listed]).encode()).hexdigest()[:16]
-    return Loops(name, "\n".join([*lines, f"const of_block OF_FOR_ISA({name})[] = {{{listed}}};", ""]))
+                lines = Block(nest, each, expected).lines() if needs_block(nest, each, expected) else []
+                blocks.append((f"nest{number}_pass{place}_{variant}", tuple(lines)))
+    return Loops(head, tuple(blocks), values)
+
+
+def unit_source(unit: Sequence[Loops]) -> str:
+    """Defines `NAME_<instruction set>`, a table of `of_block`s, for each of some loops with the same head."""
+    lines = [*unit[0].head, '#include "channels.h"', ""]
+    lines += routines([value for loops in unit for value in loops.values])
+    names: dict[tuple[str, ...], str] = {(): "0"}
+    for number, loops in enumerate(unit):
+        for label, block in loops.blocks:
+            if block not in names:
+                names[block] = f"{label}_{number}" if number else label
+                lines += function(f"static uint64_t {names[block]}({_PARAMETERS})", block)
+        listed = ", ".join(names[block] for _, block in loops.blocks) or "0"
+        lines += [f"const of_block OF_FOR_ISA({loops.name})[] = {{{listed}}};", ""]
+    return "\n".join(lines)
 
 
 def _widest(values: Sequence[Value]) -> int:
