@@ -114,8 +114,8 @@ static unsigned outer_axes(const cursor *at, int64_t *index) {
     return axes;
 }
 
-// The second axis of the rectangles that a tile is moved in, from among `axes`. To be transposed, it must be one
-// along which the elements are neighbours. Rectangles that would be tiny run along the longest axis instead.
+// The second axis of the rectangles that a tile is moved in, from among `axes`. A transposed tile needs the
+// one along which its elements are neighbours. Rectangles that would be tiny take the longest instead.
 static int choose_down(const cursor *at, unsigned axes, const int64_t *strides, int64_t n) {
     int down = axes ? __builtin_ctz(axes) : 1;
     const int is_tiny = n * at->extents[down] < TINY_RECTANGLE, is_across = n >= 8 && strides[0] > 1;

@@ -7,7 +7,7 @@ enum {
     SHORT_REDUCED_ROW = 16,  // rows that are reduced must be transposed instead, so that pays later
     MAX_CHANNELS = 4,        // and rows that are kept, only where a few shuffles do it
     STAGED_BYTES = 64 * 1024,
-    // In elements. The passes over a tile share it in the cache. Where there are many, each may be the largest.
+    // In elements. Passes share a tile in the cache: of SHARED_TILE, or more where enough tiles remain.
     SMALLEST_BLOCK = 64,
     SMALLEST_TILE = 256,
     SHARED_TILE = 8192,
