@@ -51,24 +51,20 @@ def failures(
     """The kernels that do not compile, with the compiler's words. If all do, they are then in the cache."""
     found = {}
 
-    def attempt(users: Sequence[Kernel], job: Job) -> bytes:
+    def attempt(kernel: Kernel, job: Job) -> bytes:
         try:
             return job()
         except OnnxfuseError as error:
-            found.update({kernel.body: str(error) for kernel in users})
+            found[kernel.body] = str(error)
             return b""
 
-    def on_cpu(users: Sequence[Kernel]) -> list[Job]:
-        return [partial(attempt, users, job) for job in cpu_jobs(users, toolchain)]
-
-    run_jobs(on_cpu(kernels), progress)
-    # Only alone can the kernel that broke a unit be told from the rest.
-    suspects = kernels if found else []
-    found.clear()
-    jobs = [job for kernel in suspects for job in on_cpu([kernel])]
-    for kernel in kernels:
-        jobs += [partial(attempt, [kernel], job) for job in cuda_jobs([kernel], toolchain, cuda)]
-    run_jobs(jobs, progress)
+    apart = [(kernel, job) for kernel in kernels for job in cuda_jobs([kernel], toolchain, cuda)]
+    try:
+        run_jobs(cpu_jobs(kernels, toolchain), progress)
+    except OnnxfuseError:
+        # Only alone can the kernel that broke a unit be told from the rest.
+        apart += [(kernel, job) for kernel in kernels for job in cpu_jobs([kernel], toolchain)]
+    run_jobs([partial(attempt, kernel, job) for kernel, job in apart], progress)
     return found
 
 
