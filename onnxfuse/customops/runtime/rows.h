@@ -118,7 +118,7 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 
 // `row` is null where nothing is to be fetched.
 #define of_prefetch(type, row)                                              \
-    for (size_t at = 0; whole && (row) && at < sizeof(type); at += OF_LINE) \
+    for (size_t at = 0; whole && __builtin_expect(!!(row), 0) && at < sizeof(type); at += OF_LINE) \
     __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
 
 OF_INLINE mask of_in_use(int64_t count) {
