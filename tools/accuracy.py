@@ -25,6 +25,7 @@ FUNCTIONS = {
     **{op: getattr(np, op.lower()) for op in ("Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh")},
     **{op: getattr(np, op.lower()) for op in ("Asinh", "Acosh", "Atanh")},
     "Erf": special.erf,
+    "Erf(Div)": lambda x: special.erf((x.astype(np.float32) / np.float32(math.sqrt(2))).astype(np.float64)),
     "Sigmoid": special.expit,
     "Softplus": softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
@@ -41,10 +42,13 @@ FUNCTIONS = {
 
 def model_of(name):
     op, _, argument = name.removesuffix(")").partition("(")
-    nodes = {
+    special_cases = {
         "Pow": f"p = Constant<value = float {{{argument}}}>()  y = Pow(x, p)",
         "Gelu": f'y = Gelu<approximate = "{argument or "none"}">(x)',
-    }.get(op, f"t = {argument}(x)  y = {op}(t)" if argument else f"y = {op}(x)")
+        "Erf(Div)": "root = Constant<value = float {1.4142135}>()  t = Div(x, root)  y = Erf(t)",
+    }
+    plain = f"t = {argument}(x)  y = {op}(t)" if argument else f"y = {op}(x)"
+    nodes = special_cases.get(name) or special_cases.get(op, plain)
     return parse(f"(float[N] x) => (float[N] y) {{ {nodes} }}", opset=29)
 
 

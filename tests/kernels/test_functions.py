@@ -35,7 +35,7 @@ def operand_lists(dtype):
     x, y = (make("param", dtype, (), position) for position in range(2))
     constants = [const(number, dtype) for number in (-2, -1, -0.5, 0.5, 0, 1, 2, 3, 4, 7)]
     pairs = [(x, y), *((x, c) for c in constants), *((c, y) for c in constants)]
-    return [(x,), *pairs, *([(softplus(x),)] if dtype.is_floating_point() else [])]
+    return [(x,), *pairs, *([(softplus(x),), (x / 3,)] if dtype.is_floating_point() else [])]
 
 
 def samples(dtype):

@@ -18,6 +18,7 @@ from onnxfuse.kernels.functions.basic import (
     convert,
     copysign,
     equal,
+    flip_sign,
     ldexp,
     libm,
     mad,
@@ -25,6 +26,7 @@ from onnxfuse.kernels.functions.basic import (
     rarely,
     ratio,
     select,
+    sign_bit,
     sqrt,
 )
 from onnxfuse.kernels.ir import Operand, Routine, Value, const
@@ -167,13 +169,27 @@ def _log1p(x: Value) -> Value:
     return select(equal(x, 0), x, log_or_limit(u, _log_of_parts(*_split_normal(u), (x - (u - 1)) / u)))
 
 
+def _is_scaled(x: Value) -> bool:
+    """Whether x is a float32 quotient whose divisor is a constant with a normal reciprocal."""
+    divisor = x.args[1].number if x.op == "div" else None
+    return single(x) and divisor is not None and 2**-126 <= abs(divisor) <= 2**126
+
+
+@erf.when(_is_scaled)
+def _erf_of_quotient(x: Value) -> Value:
+    """As in a written-out GELU. The product is at most 1 ULP from the quotient, and erf has that to spare."""
+    return _erf(x.args[0] * (1 / x.args[1]))
+
+
 @erf.when(single)
 @Routine
 def _erf(x: Value) -> Value:
     a = at_most(absolute(x), ERF_LIMIT)
     slope = polynomial(a, coefficients.ERFC)
     n, scale = _nearest(a, slope)
-    return copysign(mad(scale, small_exp2m1(mad(a, slope, -n)), scale - 1), x)
+    rest = mad(a, slope, -n)
+    size = mad(scale * rest, polynomial(rest, [-term for term in coefficients.EXP2]), 1 - scale)
+    return flip_sign(size, sign_bit(x))
 
 
 def minus_normal_tail(start: Value, a: Value) -> Value:
