@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 64, FAR_ELEMENTS = 1 << 20 };
+enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 24, FAR_ELEMENTS = 1 << 20 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {
@@ -127,19 +127,32 @@ static int choose_down(const cursor *at, unsigned axes, const int64_t *strides, 
     return down;
 }
 
+// The length of an axis, with those among `axes` that go on from it in both views. They are taken out.
+static int64_t run_length(const cursor *at, const view *both, int first, unsigned *axes) {
+    int64_t length = at->extents[first];
+    *axes &= ~(1u << first);
+    for (unsigned left = *axes; left; left &= left - 1) {
+        const int axis = __builtin_ctz(left);
+        if (both[0].strides[axis] == length * both[0].strides[first] &&
+            both[1].strides[axis] == length * both[1].strides[first])
+            length *= at->extents[axis], *axes &= ~(1u << axis);
+    }
+    return length;
+}
+
 // Copies a tile, or folds it if the role is a total's. It has one element along each `collapsed` axis.
 static void transfer(const cursor *at, view to, view from, const of_role *role, unsigned collapsed) {
     int64_t index[OF_MAX_RANK];
-    const unsigned axes = outer_axes(at, index) & ~collapsed;
-    const int64_t n = collapsed & ALONG ? 1 : at->extents[0];
-    const int down = choose_down(at, axes, to.strides[0] > 1 ? to.strides : from.strides, n);
     view both[] = {to, from};
+    unsigned axes = outer_axes(at, index) & ~collapsed;
+    const int64_t n = collapsed & ALONG ? 1 : run_length(at, both, 0, &axes);
+    const int down = choose_down(at, axes, to.strides[0] > 1 ? to.strides : from.strides, n);
+    const int64_t rows = axes ? run_length(at, both, down, &axes) : 1;
+    of_rectangle shape = {{to.strides[0], to.strides[down]}, {from.strides[0], from.strides[down]}, rows, n};
+    const of_mover move = at->job->rectangles->choose(&shape, role);
     do
-        (role->fold ? at->job->rectangles->fold : at->job->rectangles->copy)(
-            &(of_grid){both[0].start, to.strides[0], to.strides[down]},
-            &(of_grid){both[1].start, from.strides[0], from.strides[down]}, axes ? at->extents[down] : 1, n,
-            role);
-    while (step(at, index, axes & ~(1u << down), both, 2));
+        move((void *)(intptr_t)both[0].start, (const void *)(intptr_t)both[1].start, &shape);
+    while (step(at, index, axes, both, 2));
 }
 
 // The tile in a port's slot. Its strides are written to `strides`, and then the number of its elements.
@@ -261,9 +274,8 @@ static void start_totals(const cursor *at, const of_route *route) {
             identity.real = role->fold >= OF_MAX ? -__builtin_inf() : role->fold == OF_PRODUCT;
         else
             identity.whole = role->fold >= OF_MAX ? INT64_MIN : role->fold == OF_PRODUCT;
-        at->job->rectangles->copy(&(of_grid){accumulators(at, port->operand).start, 1, 0},
-                                  &(of_grid){(intptr_t)&identity, 0, 0}, 1, at->job->tiling.rows,
-                                  &(of_role){.width = 8});
+        at->job->rectangles->fill((int64_t *)(intptr_t)accumulators(at, port->operand).start, identity.whole,
+                                  at->job->tiling.rows);
     }
 }
 
@@ -321,11 +333,11 @@ static void join_segments(cursor *at, int64_t group) {
     for (const of_port *port = NULL; (port = next_total(at->job->loop, tiling->route, port));) {
         of_role wide = at->job->loop->nest->roles[port->operand];
         wide.width = 8;
-        const int64_t totals = accumulators(at, port->operand).start, stride = tiling->totals_bytes;
-        const int64_t first =
-            (intptr_t)at->job->partials + group * tiling->segments * stride + totals - (intptr_t)at->memory;
-        at->job->rectangles->fold(&(of_grid){totals, 1, 0}, &(of_grid){first, 1, stride / 8},
-                                  tiling->segments, tiling->rows, &wide);
+        char *const totals = (char *)(intptr_t)accumulators(at, port->operand).start;
+        const int64_t stride = tiling->totals_bytes;
+        const char *const first = at->job->partials + group * tiling->segments * stride + (totals - at->memory);
+        of_rectangle shape = {{1, 0}, {1, stride / 8}, tiling->segments, tiling->rows};
+        at->job->rectangles->choose(&shape, &wide)(totals, first, &shape);
     }
     finish_totals(at, tiling->route);
 }

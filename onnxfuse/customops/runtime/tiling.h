@@ -64,13 +64,22 @@ int of_streams(const of_route *route, const of_loop *loop);
 
 // Two axes of a tensor, with strides in elements.
 typedef struct {
-    int64_t start, across, down;
+    int64_t across, down;
 } of_grid;
 
-// The runtime's own loops over `rows` rows of `n` elements, for one instruction set.
+// `rows` rows of `n` elements, as they lie in two places.
 typedef struct {
-    void (*copy)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
-    // Adds contiguous rows into accumulators.
-    void (*fold)(const of_grid *to, const of_grid *from, int64_t rows, int64_t n, const of_role *role);
+    of_grid to, from;
+    int64_t rows, n;
+} of_rectangle;
+
+typedef void (*of_mover)(void *to, const void *from, const of_rectangle *shape);
+
+// The runtime's own loops, for one instruction set.
+typedef struct {
+    // The best loop for a shape, which it may restate. For a total's role, that adds contiguous rows into
+    // accumulators; for any other, it copies.
+    of_mover (*choose)(of_rectangle *shape, const of_role *role);
+    void (*fill)(int64_t *to, int64_t bits, int64_t n);
     void (*round)(float *to, const double *from, int64_t n);
 } of_rectangles;
