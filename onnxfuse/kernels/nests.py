@@ -146,13 +146,17 @@ class Nest:
 
 
 def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nest]:
-    """Each stage joins the first nest that it can, from the last that it depends on."""
+    """Each stage joins the first nest that it can, from the last that it depends on.
+
+    A nest that computes its value anyway comes before the others.
+    """
     drafts: list[_Draft] = []
     writers = Counter(stage.target.attr for stage in stages)
     written: dict[Buffer, int] = {}
-    for stage in stages:
+    for stage in _after_their_totals(stages):
         first = max((written[buffer] for buffer in stage.reads if buffer in written), default=0)
-        place = next((k for k in range(first, len(drafts)) if drafts[k].take(stage)), len(drafts))
+        places = sorted(range(first, len(drafts)), key=lambda k: not drafts[k].computes(stage.value))
+        place = next((k for k in places if drafts[k].take(stage)), len(drafts))
         if place == len(drafts):
             drafts.append(_Draft(example, device, writers, list(stage.shape)))
             drafts[-1].add(stage, range(len(stage.shape)), once=False)
@@ -162,6 +166,20 @@ def nests(stages: Sequence[Stage], example: Example, device: Device) -> list[Nes
         if len(nest.operands) > _most_operands(nest.rank) or len(nest.traps) > MAX_TRAPS:
             raise Unsupported("its kernel would be too large")
     return finished
+
+
+def _after_their_totals(stages: Sequence[Stage]) -> list[Stage]:
+    """A value that is both stored and reduced waits for the reduction, which has less choice of a nest."""
+    ordered = list(stages)
+    for stage in (stage for stage in stages if not stage.fold):
+        place = ordered.index(stage)
+        for k, later in enumerate(ordered[place + 1 :], place + 1):
+            if stage.target.attr in later.reads:
+                break
+            if later.fold and stage.value in later.values:
+                ordered.insert(k, ordered.pop(place))
+                break
+    return ordered
 
 
 def _most_operands(rank: int) -> int:
@@ -204,6 +222,9 @@ class _Draft:
                 self.add(stage, axes, once)
                 return True
         return False
+
+    def computes(self, value: Value) -> bool:
+        return value.op != "load" and any(value in member.stage.values for member in self.members)
 
     def add(self, stage: Stage, axes: Sequence[int], once: bool) -> None:
         self.shape += [ONE] * (max(axes, default=-1) + 1 - len(self.shape))
@@ -306,13 +327,25 @@ class _Draft:
                     by_stride = sorted((-abs(stride), axis) for axis, stride in walk.items())
                     votes[tuple(axis for _, axis in by_stride)] += weight * width(access.dtype)
         ordered = max(votes, key=votes.__getitem__, default=tuple(long))
-        if self.device is Device.CPU and self.reduced:
+        if self.device is Device.CPU and (run := self._fetched_run()) is not None:
+            ordered = (*(axis for axis in ordered if axis != run), run)
+        elif self.device is Device.CPU and self.reduced:
             # Short rows leave lanes idle, so such an order needs twice the votes.
             ordered = max(
                 votes, key=lambda axes: votes[axes] * (1 + (self._row(axes)[1] >= SHORT_ROW)), default=ordered
             )
             ordered = self._turned(ordered)
         return [ordered[long.index(axis)] if axis in long else axis for axis in range(len(sizes))]
+
+    def _fetched_run(self) -> int | None:
+        """A long axis along which a fetch is consecutive. Along any other, it goes lane by lane."""
+        for member in self.members:
+            positions = [value.args[2] for value in member.stage.values if value.op == "fetch"]
+            for index in (x for x in loads(positions) if not x.attr):
+                for axis, stride in self._walk(index, member.stage, member.axes).items():
+                    if stride == 1 and self.example[self.shape[axis]] >= SHORT_ROW:
+                        return axis
+        return None
 
     def _row(self, axes: tuple[int, ...]) -> tuple[int, int]:
         """Where a row starts among these axes, and its elements.

@@ -71,7 +71,9 @@ def stages(placement: Placement, outputs: Sequence[tuple[Tensor, Buffer]], examp
         for output, buffer in outputs:
             if output is tensor:
                 builder.write(tensor, buffer)
-        if tensor.op == "reduce" or tensor in placement.stored or tensor in placement.kept:
+        if tensor in placement.kept:
+            builder.keep(tensor)
+        elif tensor.op == "reduce" or tensor in placement.stored:
             builder.in_memory(tensor)
     return builder.stages
 
@@ -104,7 +106,7 @@ class _Builder:
         self._reshaper = Reshaper(example, self._copy)
         self._scratch = 0
 
-    def write(self, tensor: Tensor, buffer: Buffer) -> None:
+    def write(self, tensor: Tensor, buffer: Buffer, form: _Form | None = None) -> None:
         level = self._placement.level[tensor]
         if tensor.op == "reduce" and tensor not in self._buffers:
             source = tensor.operands[0]
@@ -113,7 +115,7 @@ class _Builder:
                 Stage(source.shape, load(buffer, ZERO, dense(tensor.shape)), piece.element, *tensor.attr)
             )
         else:
-            space, pieces = self._form(tensor, level)
+            space, pieces = form or self._form(tensor, level)
             for piece in pieces:
                 starts, sizes = piece.box(space)
                 value = piece.reloaded(partial(boxes.shifted, starts=starts))
@@ -122,6 +124,12 @@ class _Builder:
         # A half is not rounded until it leaves the group, so it cannot be read back.
         if buffer.dtype not in HALVES:
             self._buffers.setdefault(tensor, buffer)
+
+    def keep(self, tensor: Tensor) -> None:
+        """Stores it in its own shape, in which a reduction's loop computes it too."""
+        form = _Form(tensor.shape, self._settled(tensor, self._placement.level[tensor]))
+        if tensor not in self._buffers:
+            self.write(tensor, self._new_buffer(in_registers(tensor.dtype), tensor.shape), form)
 
     def in_memory(self, tensor: Tensor) -> Buffer:
         while tensor.op == "reshape" and tensor not in self._buffers:

@@ -203,6 +203,11 @@ class Tensor:
         return self.graph.known(_array(items, fixed), self.dtype)
 
     def transposed(self, order: Sequence[int]) -> Tensor:
+        """It goes before a reshape that leaves its axes alone: that may then be last, and free."""
+        moved = self.rank - next((k for k, axis in enumerate(order) if axis != k), 0)
+        if self.op == "reshape" and (source := self.operands[0]).shape[-moved:] == self.shape[-moved:]:
+            earlier = [*range(source.rank - moved), *(k + source.rank - self.rank for k in order[-moved:])]
+            return source.transposed(earlier).reshaped(tuple(self.shape[k] for k in order))
         return self.view(
             tuple(self.shape[k] for k in order), [Walk(order.index(k)) for k in range(self.rank)]
         )

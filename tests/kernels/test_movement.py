@@ -162,3 +162,15 @@ def test_division_by_zero_is_an_error_though_its_element_is_not_taken():
     )
     with pytest.raises(Exception, match="integer division by zero"):
         run_fused(model, x=np.int32([[1, 0]]), k=ints(0)[None])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+def test_short_runs_are_cut_from_rows_of_any_length(dtype):
+    model = parse(f"""({dtype}[N,M] x, int64[1] start, int64[1] end, int64[1] last) => ({dtype}[?,?] y) {{
+        run = Slice(x, start, end, last)  y = Add(run, run) }}""")
+    cuts = [(1, 3, 4), (0, 2, 6), (1, 5, 8), (0, 8, 16), (2, 4, 5), (1, 4, 6), (3, 9, 11)]
+    feeds = (
+        {"x": np.arange(301 * size).reshape(301, size).astype(dtype), "start": ints(a), "end": ints(b)}
+        for a, b, size in cuts
+    )
+    assert_runs_like_original(model, *({**each, "last": ints(1)} for each in feeds))

@@ -82,8 +82,8 @@ def test_softmax_keeps_its_exponentials_for_the_last_pass():
         "%1: f32 = x0[56 i0 + i1]",
         "%2: f32 = sub(%1, %0)",
         "%3: f32 = exp_of_negative(%2)",
-        "t1[56 i0 + i1] = %3",
         "t2[i0] sum= %3",
+        "t1[56 i0 + i1] = %3",
         "%0: f32 = t2[i0]",
         "%1: f32 = div(1.0, %0)",
         "t3[i0] = %1",
@@ -103,6 +103,37 @@ def test_unheard_of_norm_between_transposes_is_one_nest(device):
     (nest,) = schedule(kernel.body, device).nests
     assert len([each for each in nest.passes if not each.once]) == 3
     assert not any(nest.is_across(x) for x in nest.operands if x.attr in kernel.inputs + kernel.outputs)
+
+
+def passes_that_call(name, graph):
+    passes = [each for nest in kernel_of(graph).nests for each in nest.passes]
+    return sum(any(v.op == "call" and v.attr.stem == name for v in each.values) for each in passes)
+
+
+def test_costly_value_is_computed_once_across_a_reshape():
+    graph = """(float[N,M,4] x) => (float[N,K] y) <int64[2] rows = {0, -1}> {
+        e = Erf(x)  r = Reshape(e, rows)  y = Softmax(r) }"""
+    assert passes_that_call("erf", graph) == 1
+
+
+def test_costly_value_is_computed_once_between_reductions_of_different_axes():
+    graph = """(float[N,M] x) => (float[N,M] y) <int64[1] down = {0}, int64[1] along = {1}> {
+        m = ReduceMax(x, down)  d = Sub(x, m)  e = Erf(d)  s = ReduceSum(e, along)  y = Sub(e, s) }"""
+    assert passes_that_call("erf", graph) == 1
+
+
+def test_transposed_embedding_is_fetched_in_whole_rows():
+    (*_, nest) = kernel_of("""(float[V,192] table, int64[T] ids) => (float[192,T] y) {
+        rows = Gather(table, ids)  y = Transpose(rows) }""").nests
+    assert nest.sizes[-1] == 192
+
+
+def test_keys_that_are_flattened_to_be_transposed_move_once():
+    graph = """(float[B,50,384] k) => (float[B,6,64,50] y)
+        <int64[4] split = {-1, 50, 6, 64}, int64[3] flat = {-1, 50, 64}, int64[4] back = {-1, 6, 64, 50}> {
+        r = Reshape(k, split)  heads = Transpose<perm = [0, 2, 1, 3]>(r)  f = Reshape(heads, flat)
+        t = Transpose<perm = [0, 2, 1]>(f)  y = Reshape(t, back) }"""
+    assert targets(graph) == [["y0"]]
 
 
 def test_halves_of_a_join_share_a_pass():

@@ -49,7 +49,8 @@ def _along(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     strides, after = dense(x.shape), x.rank - 1 - axis
     shape = x.resized(axis, *[ONE] * indices.rank)
     others = x.graph.index(shape, (*strides[:axis], *[ZERO] * indices.rank, *strides[axis + 1 :]))
-    rows = indices.unsqueezed(range(indices.rank, indices.rank + after)) * x.graph.known(strides[axis])
+    rows = indices.unsqueezed(range(indices.rank, indices.rank + after))
+    rows = rows * x.graph.known(count(x.shape[axis + 1 :])) if after else rows
     return x.taken(rows + others)
 
 
