@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 24, FAR_ELEMENTS = 1 << 20 };
+enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 24, FEW_ROWS = 4, FAR_ELEMENTS = 1 << 20 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {
@@ -367,7 +367,26 @@ static void run_task(void *argument, size_t task) {
     with_memory(work, work->tiling.segments > 1 ? run_segment : run_groups, (int64_t)task);
 }
 
-int of_run_on_cpu(of_call *call, of_loop *loop) {
+// A few rows that one pass can take from where they lie. Planning their tiles would cost more than the work.
+static int run_untiled(of_call *call, const of_loop *loop, uint64_t *faults) {
+    const of_nest *nest = loop->nest;
+    const of_block block = call->kernel->blocks[call->isa][nest->first];
+    if (!block || nest->passes > 1 || !loop->together || loop->rank > 2 || loop->sizes[1] > FEW_ROWS ||
+        loop->rows * nest->pass[0].work >= 2 * call->grain)
+        return 0;
+    char *data[OF_MAX_OPERANDS];
+    int64_t down[OF_MAX_OPERANDS];
+    for (int k = 0; k < loop->operands; k++) {
+        const of_role *role = &nest->roles[k];
+        const int is_dense = role->is_scalar || loop->strides[k][0] == 1 || loop->sizes[0] == 1;
+        if (role->is_index || role->fold || !is_dense) return 0;
+        data[k] = (char *)(intptr_t)loop->start[k], down[k] = loop->strides[k][1] * role->width;
+    }
+    *faults = block(data, down, loop->sizes[1], loop->sizes[0], 0);
+    return 1;
+}
+
+static int run_tiled(of_call *call, of_loop *loop, uint64_t *faults) {
     job work;
     work.loop = loop, work.rectangles = RECTANGLES[call->isa], work.faults = 0, work.out_of_memory = 0;
     const of_tiling *tiling = &work.tiling;
@@ -381,13 +400,18 @@ int of_run_on_cpu(of_call *call, of_loop *loop) {
         call->parallel(call, run_task, &work, (size_t)tiling->tasks);
     for (int64_t group = 0; tiling->segments > 1 && group < tiling->groups; group++)
         with_memory(&work, join_segments, group);
+    if (work.out_of_memory) of_fail(call, 0, "out of memory");
+    *faults = work.faults;
+    return 1;
+}
 
-    uint64_t traps = 0;
-    for (int k = loop->nest->loads; k < loop->operands && work.faults; k++)
-        if (loop->nest->roles[k].feeds & loop->wanted) traps |= loop->nest->roles[k].traps & work.faults;
+int of_run_on_cpu(of_call *call, of_loop *loop) {
+    uint64_t faults = 0, traps = 0;
+    if (!run_untiled(call, loop, &faults) && !run_tiled(call, loop, &faults)) return 0;
+    for (int k = loop->nest->loads; k < loop->operands && faults; k++)
+        if (is_needed(loop, k)) traps |= loop->nest->roles[k].traps & faults;
     if (traps)
         of_fail(call, loop->nest->errors[__builtin_ctzll(traps)].step, "%s",
                 loop->nest->errors[__builtin_ctzll(traps)].message);
-    if (work.out_of_memory) of_fail(call, 0, "out of memory");
     return 1;
 }
