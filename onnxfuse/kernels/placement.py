@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxfuse.devices import Device
+from onnxfuse.kernels.dtypes import in_memory, in_registers
 from onnxfuse.kernels.example import Example
 from onnxfuse.kernels.lower import Lowered
 from onnxfuse.kernels.tensors import Tensor
@@ -31,31 +33,10 @@ class Placement:
 
 
 def place(lowered: Lowered, example: Example, device: Device) -> Placement:
-    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor in reversed(lowered.tensors):
-        if tensor in readers or tensor in lowered.outputs:
-            for operand in tensor.operands:
-                readers[operand].append(tensor)
-    tensors = [tensor for tensor in lowered.tensors if tensor in readers or tensor in lowered.outputs]
-    placement = Placement(tensors, {}, set(), set())
-    elements = {tensor: max(example.count(tensor.shape), 1) for tensor in tensors}
-    # Each tensor, with all that a loop would compute on the way to it.
-    cones: dict[Tensor, frozenset[Tensor]] = {}
-    for tensor in tensors:
-        before = (placement.level[operand] for operand in tensor.operands)
-        placement.level[tensor] = max(before, default=0) + (tensor.op == "reduce")
-        inlined = () if tensor.op == "reduce" else tensor.streamed
-        cones[tensor] = frozenset([tensor]).union(*(cones[operand] for operand in inlined))
-
-    def cost(tensor: Tensor) -> float:
-        """What is smaller than the tensor is hoisted, or stored on its own account."""
-        return sum(_work(part) * min(elements[part] / elements[tensor], 1) for part in cones[tensor])
-
-    def is_repeated(tensor: Tensor) -> bool:
-        views = sum(elements[reader] for reader in readers[tensor] if reader.op == "view")
-        maps = (elements[reader] for reader in readers[tensor] if reader.op == "map")
-        return max([views, *maps]) >= 2 * elements[tensor]
-
+    readers = _readers(lowered)
+    tensors = [tensor for tensor in lowered.tensors if tensor in readers]
+    placement = Placement(tensors, _levels(tensors), set(), set())
+    costs = dict(_costs(tensors, example, ()))
     # The loops that would compute each tensor: their levels, and whether they reduce.
     loops: dict[Tensor, set[tuple[int, bool]]] = defaultdict(set)
     for tensor in reversed(tensors):
@@ -68,14 +49,60 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
             placement.stored.add(tensor)
         # On a GPU, another nest is another launch, and arithmetic hides behind the memory traffic.
         elif device is Device.CPU and tensor.operands:
-            if is_repeated(tensor) and cost(tensor) >= _worth_storing(tensor, level, example):
+            is_costly = costs[tensor] >= _worth_storing(tensor, level, example)
+            if is_costly and _is_repeated(tensor, readers[tensor], example):
                 placement.stored.add(tensor)
-            elif len({level for level, _ in own}) > 1 and cost(tensor) >= _worth_keeping(tensor, lowered):
+            elif len({level for level, _ in own}) > 1 and costs[tensor] >= _worth_keeping(tensor, lowered):
                 placement.kept.add(tensor)
                 own = {loop for loop in own if loop[0] == level} | {(level, False)}
         for operand in tensor.operands:
             loops[operand] |= {(level, False)} if tensor in placement.stored else own
+    # What follows a kept tensor has become cheaper.
+    for tensor, cost in _costs(tensors, example, placement.kept):
+        if cost < _worth_keeping(tensor, lowered):
+            placement.kept.discard(tensor)
     return placement
+
+
+def _readers(lowered: Lowered) -> dict[Tensor, list[Tensor]]:
+    """For each tensor that the outputs need."""
+    readers: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in lowered.outputs}
+    for tensor in reversed(lowered.tensors):
+        for operand in tensor.operands if tensor in readers else ():
+            readers.setdefault(operand, []).append(tensor)
+    return readers
+
+
+def _levels(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
+    levels: dict[Tensor, int] = {}
+    for tensor in tensors:
+        levels[tensor] = max((levels[x] for x in tensor.operands), default=0) + (tensor.op == "reduce")
+    return levels
+
+
+def _costs(
+    tensors: Sequence[Tensor], example: Example, loaded: Container[Tensor]
+) -> Iterator[tuple[Tensor, float]]:
+    """The work for each element of a tensor, with all that a loop would compute on the way to it."""
+    elements = {tensor: max(example.count(tensor.shape), 1) for tensor in tensors}
+
+    def share(part: Tensor, tensor: Tensor) -> float:
+        """What is smaller is hoisted, or stored on its own account. A row is loaded each time."""
+        is_row = part.op == "input" and example.count(part.shape[-1:]) > 1
+        return 1 if is_row else min(elements[part] / elements[tensor], 1)
+
+    cones: dict[Tensor, dict[Tensor, int]] = {}
+    for tensor in tensors:
+        cones[tensor] = {tensor: _work(tensor)}
+        for operand in () if tensor.op == "reduce" else tensor.streamed:
+            cones[tensor] |= {operand: 1} if operand in loaded else cones[operand]
+        yield tensor, sum(work * share(part, tensor) for part, work in cones[tensor].items())
+
+
+def _is_repeated(tensor: Tensor, readers: Sequence[Tensor], example: Example) -> bool:
+    views = sum(example.count(reader.shape) for reader in readers if reader.op == "view")
+    maps = (example.count(reader.shape) for reader in readers if reader.op == "map")
+    return max([views, *maps]) >= 2 * max(example.count(tensor.shape), 1)
 
 
 def _worth_storing(tensor: Tensor, level: int, example: Example) -> int:
@@ -89,7 +116,12 @@ def _worth_keeping(tensor: Tensor, lowered: Lowered) -> int:
 
 
 def _work(tensor: Tensor) -> int:
-    """For one element, in float32 additions. A reduction is only loaded; a take loads lane by lane."""
+    """For one element, in float32 additions.
+
+    A reduction is only loaded, an input may need decoding, and a take loads lane by lane.
+    """
     if tensor.op == "map":
         return int(tensor.attr.work)
-    return {"input": 1, "reduce": 1, "index": 2, "take": 8}.get(tensor.op, 0)
+    if tensor.op == "input":
+        return 1 if in_memory(tensor.dtype) == in_registers(tensor.dtype) else 2
+    return {"reduce": 1, "index": 2, "take": 8}.get(tensor.op, 0)

@@ -105,6 +105,13 @@ def test_unheard_of_norm_between_transposes_is_one_nest(device):
     assert not any(nest.is_across(x) for x in nest.operands if x.attr in kernel.inputs + kernel.outputs)
 
 
+def test_norm_keeps_a_costly_sum_and_centres_it_again():
+    graph = """(float16[N,M] x, float16[N,M] skip, float16[M] g) => (float16[N,M] y) {
+        s = Add(x, skip)  y = LayerNormalization(s, g) }"""
+    ((first, _, second, *_),) = targets(graph)
+    assert (len(first.split()), len(second.split())) == (2, 1)
+
+
 def passes_that_call(name, graph):
     passes = [each for nest in kernel_of(graph).nests for each in nest.passes]
     return sum(any(v.op == "call" and v.attr.stem == name for v in each.values) for each in passes)
