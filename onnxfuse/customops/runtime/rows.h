@@ -165,24 +165,32 @@ OF_INLINE mask of_in_use(int64_t count) {
 // The rows that a block takes together when it reduces columns.
 enum { OF_BAND = 8 };
 
-// A long row starts with this many elements, if that aligns `anchor`, whose elements have `width` bytes.
-OF_INLINE int64_t of_head(int64_t n, const char *anchor, int64_t width) {
-    return n < 16 * OF_LANES ? 0 : -(uintptr_t)anchor % OF_LINE / width % OF_LANES;
+// A row's whole vectors go from `first` to `end`. They leave out `head` elements, and all from `tail` on.
+typedef struct {
+    int64_t first, end, step, head, tail;
+} of_row;
+
+// A long row's vectors are aligned to `anchor`, if there is one, whose elements have `width` bytes.
+// The empty statement keeps that arithmetic out of a short row's way.
+OF_INLINE of_row of_cut_row(int64_t n, const char *anchor, int64_t width, int backwards) {
+    const int is_long = width && n >= 16 * OF_LANES;
+    if (!is_long && !backwards) return (of_row){0, n & -OF_LANES, OF_LANES, 0, n & -OF_LANES};
+    __asm__ volatile("");
+    const int64_t head = is_long ? -(uintptr_t)anchor % OF_LINE / width % OF_LANES : 0;
+    const int64_t tail = head + ((n - head) & -OF_LANES);
+    return backwards ? (of_row){tail - OF_LANES, head - OF_LANES, -OF_LANES, head, tail}
+                     : (of_row){head, tail, OF_LANES, head, tail};
 }
 
-// The statements run on whole vectors, which go `backwards` if need be, and on partial ones at the row's
-// ends.
+// The statements run on a row's whole vectors, and then on the partial ones at its ends.
 #define OF_FOR_EACH_VECTOR(n, anchor, width, backwards, ...)                                                 \
-    for (int64_t done = 0, head = of_head(n, anchor, width);; head = 0) {                                    \
-        const int64_t span = head ? 0 : ((n) - done) & -OF_LANES, step = (backwards) ? -OF_LANES : OF_LANES; \
-        const int64_t end = (backwards) ? done + step : done + span;                                         \
-        for (int64_t first = (backwards) ? end + span : done; first != end; first += step) {                 \
-            enum { whole = 1 };                                                                              \
-            __VA_ARGS__                                                                                      \
-        }                                                                                                    \
-        if ((done += span) == (n)) break;                                                                    \
-        enum { whole = 0 };                                                                                  \
-        const int64_t first = done, count = head ? head : (n) - first;                                       \
+    const of_row cut = of_cut_row(n, anchor, width, backwards);                                              \
+    for (int64_t first = cut.first; first != cut.end; first += cut.step) {                                   \
+        enum { whole = 1 };                                                                                  \
         __VA_ARGS__                                                                                          \
-        done += count;                                                                                       \
+    }                                                                                                        \
+    for (int64_t first = cut.tail, count = (n) - first, next = cut.head; count | next;                       \
+         first = 0, count = next, next = 0) {                                                                \
+        enum { whole = 0 };                                                                                  \
+        if (count) { __VA_ARGS__ }                                                                           \
     }

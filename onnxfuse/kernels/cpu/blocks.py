@@ -106,7 +106,7 @@ class Block:
         """A lane's share of a total must not depend on where the row lies in memory."""
         last = self._each.stages[-1].target
         aligns = not (self._totals or self._seats[last].period)
-        anchor = f"{self._pointers[last]}, {width(last.dtype)}" if aligns else "0, 1"
+        anchor = f"{self._pointers[last]}, {width(last.dtype)}" if aligns else "0, 0"
         backwards = "streams < 0" if self._each is self._nest.passes[-1] and not self._totals else "0"
         return [f"OF_FOR_EACH_VECTOR(n, {anchor}, {backwards},", *indented(lines), ")"]
 
