@@ -21,7 +21,7 @@ from onnxfuse.kernels.statements import c_string
 
 # The host code loops over a few axes or operands. Unrolled or in vectors, such a loop only starts slower.
 _SHORT_LOOPS = ("-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fno-unroll-loops")
-# rectangles.c says which of its loops to unroll. Unrolling the others makes it slow to compile.
+# The vector code says which of its loops to unroll. Unrolling the others only makes it slow to compile.
 _AS_WRITTEN = ("-fno-unroll-loops",)
 # Kernels that are compiled together share their equal blocks, and the compiler's start. With more of them to
 # a unit, a model's few units would leave cores idle.
@@ -92,9 +92,8 @@ def runtime_jobs(kernels: Sequence[Kernel], domain: str, toolchain: Toolchain, w
 
 def cpu_jobs(kernels: Sequence[Kernel], toolchain: Toolchain) -> list[Job]:
     sources = map(unit_source, _units(set(map(cpu_loops, kernels))))
-    return [
-        partial(toolchain.compile, source, flags) for source in sources for flags in toolchain.isas.values()
-    ]
+    all_flags = [flags + _AS_WRITTEN for flags in toolchain.isas.values()]
+    return [partial(toolchain.compile, source, flags) for source in sources for flags in all_flags]
 
 
 def _units(all_loops: Iterable[Loops]) -> Iterator[Sequence[Loops]]:

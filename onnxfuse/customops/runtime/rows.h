@@ -28,7 +28,8 @@ OF_INLINE of_piece of_read_words(const void *from, int64_t left, int is_narrow) 
     if (!is_narrow || left % 4 <= 0 || left > OF_REGISTER) return words;
     const int64_t places[] = {left & ~3, left - 1 - (left % 4 > 1), left - 1};
     int rest = 0;
-    for (int k = 0; k < 3; k++) rest |= ((const uint8_t *)from)[places[k]] << places[k] % 4 * 8;
+    _Pragma("GCC unroll 3") for (int k = 0; k < 3; k++)
+        rest |= ((const uint8_t *)from)[places[k]] << places[k] % 4 * 8;
     return words | (rest & (ends == (int)(left | 3)));
 }
 #endif
@@ -117,9 +118,10 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 #endif
 
 // `row` is null where nothing is to be fetched.
-#define of_prefetch(type, row)                                              \
-    for (size_t at = 0; whole && __builtin_expect(!!(row), 0) && at < sizeof(type); at += OF_LINE) \
-    __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
+#define of_prefetch(type, row)                                                        \
+    if (whole && __builtin_expect(!!(row), 0))                                        \
+        _Pragma("GCC unroll 4") for (size_t at = 0; at < sizeof(type); at += OF_LINE) \
+            __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
 
 OF_INLINE mask of_in_use(int64_t count) {
     const mask none = {0};
