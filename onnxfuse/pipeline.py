@@ -19,7 +19,7 @@ from onnxfuse.benching.setting import Setting
 from onnxfuse.checking import whole
 from onnxfuse.checking.check import Runner, WrongResult, check, runners
 from onnxfuse.customops import gpu, toolchain
-from onnxfuse.customops.build import build, failures, run_jobs, runtime_jobs
+from onnxfuse.customops.build import build, failures
 from onnxfuse.customops.cache import cached, loadable
 from onnxfuse.customops.library import KernelError, Library
 from onnxfuse.customops.nvrtc import Target
@@ -154,7 +154,8 @@ def _draft(
 
     with ThreadPoolExecutor(1) as beside:
         # The compiler has cores to itself while Python rewrites the model, and later while it writes it.
-        runtime = beside.submit(run_jobs, runtime_jobs([], "", plan.target, False))
+        # An empty library leaves the runtime, and the linker's own files, in the cache.
+        runtime = beside.submit(build, [], "", plan.target)
         progress("Fusing", 0, 1)
         before, refusals = skeleton_of(source), {}
         if not groups.calls(before):
