@@ -11,7 +11,7 @@ from onnxfuse.errors import OnnxfuseError
 from onnxfuse.format.body import schema_of
 from onnxfuse.format.groups import DOMAIN_PREFIX, MIN_IR_VERSION
 from onnxfuse.format.opsets import adapted
-from onnxfuse.format.protos import graphs, scopes
+from onnxfuse.format.protos import scopes
 
 # onnxruntime would run its own op of the same name, and not the function.
 _RESERVED = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
@@ -58,7 +58,7 @@ def define(model: onnx.ModelProto) -> bool:
         except OnnxfuseError as error:
             raise OnnxfuseError(f"the registered op {'.'.join(key)!r}: {error}") from None
     if added:
-        _allow_functions(model)
+        model.ir_version = max(model.ir_version, MIN_IR_VERSION)
     return bool(added)
 
 
@@ -131,14 +131,3 @@ def _check_call(call: onnx.NodeProto, function: onnx.FunctionProto) -> None:
             if passed.get(name, None if is_needed else held.type) != held.type:
                 kind = onnx.AttributeProto.AttributeType.Name(held.type).lower()
                 raise OnnxfuseError(f"{where} needs the attribute {name!r}, of type {kind}")
-
-
-def _allow_functions(model: onnx.ModelProto) -> None:
-    if model.ir_version < 4:
-        # That version lists every initializer as an input, which in a later one would make it overridable.
-        for graph in graphs(model):
-            constants = {tensor.name for tensor in graph.initializer}
-            inputs = [value for value in graph.input if value.name not in constants]
-            del graph.input[:]
-            graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, MIN_IR_VERSION)

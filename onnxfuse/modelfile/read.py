@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from onnxfuse import registry
 from onnxfuse.errors import OnnxfuseError, damage_reported, root_cause
-from onnxfuse.format.protos import tensors
+from onnxfuse.format.protos import graphs, tensors
 from onnxfuse.modelfile import carried
 from onnxfuse.modelfile.weights import Weights
 
@@ -62,6 +62,7 @@ def _source(proto: onnx.ModelProto, weights: Weights, path: Path | None) -> Sour
         raise OnnxfuseError(f"its IR version {proto.ir_version} needs a newer release of the onnx package")
     for tensor in tensors(proto):
         weights.embed_if_small(tensor)
+    _keep_initializers_constant(proto)
     is_whole = not registry.define(proto)
     carried.pack(proto)
     try:
@@ -124,3 +125,14 @@ def _validate(model: ir.Model) -> None:
     for held in (held for node in model.graph.all_nodes() for held in node.attributes.values()):
         if held.type == ir.AttributeType.UNDEFINED:
             raise OnnxfuseError(f"it is not a valid model: the attribute {held.name!r} has no type")
+
+
+def _keep_initializers_constant(model: onnx.ModelProto) -> None:
+    """IR version 3 lists every initializer as an input. In any later one, that would make it overridable."""
+    if model.ir_version < 4:
+        model.ir_version = 4
+        for graph in graphs(model):
+            constants = {tensor.name for tensor in graph.initializer}
+            inputs = [value for value in graph.input if value.name not in constants]
+            del graph.input[:]
+            graph.input.extend(inputs)

@@ -27,7 +27,6 @@ def fuse(
     model: ir.Model, domain: str, backend: Backend, choices: Choices, vet: Vetter = lambda bodies: {}
 ) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
-    _keep_initializers_constant(model)
     # A function is written out at all its calls or at none, so one skipped call keeps them all.
     skipped = {*choices.skip, *(node.op_type for node in model.graph.all_nodes() if choices.skips(node))}
     not_inlined = inline(model, backend.knows, skipped)
@@ -62,11 +61,3 @@ def _with_shared_bodies(groups: Sequence[Group]) -> list[Group]:
     )
     chosen = {group.extract.body.name: group.extract.body for group in by_size}
     return [replace(g, extract=replace(g.extract, body=chosen[g.extract.body.name])) for g in groups]
-
-
-def _keep_initializers_constant(model: ir.Model) -> None:
-    """IR version 3 lists every initializer as an input. In any later one, that would make it overridable."""
-    if model.ir_version < 4:
-        model.ir_version = 4
-        for graph in model.graphs():
-            graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]

@@ -67,6 +67,13 @@ def test_nan_counts_in_every_lane(op, axis):
     assert np.isnan(y).tolist() == [True] * 37 + [False]
 
 
+def test_log_sum_exp_at_its_limits():
+    inf, nan = np.inf, np.nan
+    x = np.float32([[inf, 1e30], [inf, -inf], [-inf, -inf], [inf, nan], [-inf, 3], [1e30, -1e30]])
+    model = parse("(float[N,M] x) => (float[N] y) { y = ReduceLogSumExp<keepdims = 0>(x, last) }", last=LAST)
+    np.testing.assert_array_equal(*run_fused(model, x=x), np.float32([inf, inf, -inf, nan, 3, 1e30]))
+
+
 @pytest.mark.parametrize(
     ("opset", "node"),
     [

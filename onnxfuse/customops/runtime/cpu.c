@@ -335,9 +335,9 @@ static void join_segments(cursor *at, int64_t group) {
         wide.width = 8;
         char *const totals = (char *)(intptr_t)accumulators(at, port->operand).start;
         const int64_t stride = tiling->totals_bytes;
-        const char *const first = at->job->partials + group * tiling->segments * stride + (totals - at->memory);
+        const char *const partials = at->job->partials + group * tiling->segments * stride;
         of_rectangle shape = {{1, 0}, {1, stride / 8}, tiling->segments, tiling->rows};
-        at->job->rectangles->choose(&shape, &wide)(totals, first, &shape);
+        at->job->rectangles->choose(&shape, &wide)(totals, partials + (totals - at->memory), &shape);
     }
     finish_totals(at, tiling->route);
 }

@@ -85,7 +85,8 @@ static int fits_packs(const of_loop *loop, int lanes) {
 static void run_map(of_call *call, of_loop *loop) {
     const of_nest *nest = loop->nest;
     int second = 0;
-    for (int k = 0; k < loop->operands && !second; k++) second = nest->roles[k].across ? of_across(loop, k) : 0;
+    for (int k = 0; k < loop->operands && !second; k++)
+        second = nest->roles[k].across ? of_across(loop, k) : 0;
     const int lanes = nest->lanes, narrow = fits_32_bits(loop);
     if (narrow && second && of_least(loop->sizes[0], loop->sizes[second]) >= OF_TILE / 4) {
         of_move_axis(loop, second, 1);
@@ -147,16 +148,16 @@ static int run_reduction(of_call *call, of_loop *loop) {
     const int is_plain = narrow && reduced == 1 && length && length < INT32_MAX / 2 && is_as_expected(loop);
     const int fits = loop->together && length * columns <= OF_MOST_THREADS / 2 * nest->depth;
     const int variant = is_plain ? (fits ? HELD : CHUNKED) : narrow ? STREAMED : STREAMED64;
-    of_geometry whole = {.rows = loop->rows, .length = length, .wanted = loop->wanted, .together = loop->together,
-                         .packed = is_plain && has_packed_rows(loop), .columns = columns, .parts = 1,
-                         .loads = nest->loads};
-    // With few rows in flight, a later pass finds them still in the cache. A single pass gains nothing by that.
+    of_geometry whole = {.rows = loop->rows, .length = length, .wanted = loop->wanted,
+                         .together = loop->together, .packed = is_plain && has_packed_rows(loop),
+                         .columns = columns, .parts = 1, .loads = nest->loads};
+    // With few rows in flight, a later pass finds them in the cache. A single pass gains nothing by that.
     const int rereads = loop->together && nest->passes > 1;
     const int64_t most = variant == CHUNKED && rereads ? OF_MOST_THREADS : OF_MOST_THREADS / 2;
     const int64_t each = variant == CHUNKED ? OF_CHUNK(nest->lanes, nest->depth) : nest->depth;
     const int64_t threads = form_teams(&whole, of_parts(length, each), most), blocks = whole.total;
     const int64_t parts = of_least(length / (whole.team * SHARE), FULL_GPU / (blocks * threads));
-    // A second stage is worth its launch if it saves most of the time; with several passes, it must save more.
+    // A second stage is worth its launch if it saves most of the time; with several passes, even more.
     if (parts >= (rereads ? 8 : 2)) {
         if (rereads) return 0;
         whole.partials = of_scratch(call, nest->stores * loop->rows * parts, 8);

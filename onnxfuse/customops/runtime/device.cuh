@@ -28,7 +28,9 @@ struct of_operand {
     static constexpr of_layout layout = Layout;
 };
 
-OF_INLINE u32 of_divide(u32 n, const of_axis &by) { return (__umulhi(n, (u32)by.magic) + n) >> (u32)by.shift; }
+OF_INLINE u32 of_divide(u32 n, const of_axis &by) {
+    return (__umulhi(n, (u32)by.magic) + n) >> (u32)by.shift;
+}
 OF_INLINE u64 of_divide(u64 n, const of_axis &by) { return (__umul64hi(n, by.magic) + n) >> (u32)by.shift; }
 OF_INLINE i32 of_signed(u32 offset) { return offset; }
 OF_INLINE i64 of_signed(u64 offset) { return offset; }
@@ -104,7 +106,8 @@ struct of_pack {
     // The lanes are set in order.
     OF_INLINE void set(int k, T value) {
         if constexpr (each > 1)
-            all.word[k / each] = (k % each ? all.word[k / each] : 0) | ((u32)value & (1u << bits) - 1) << k % each * bits;
+            all.word[k / each] =
+                (k % each ? all.word[k / each] : 0) | ((u32)value & (1u << bits) - 1) << k % each * bits;
         else
             all.word[k] = value;
     }

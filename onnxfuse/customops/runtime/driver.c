@@ -109,7 +109,8 @@ void of_launch(of_call *call, int entry, int blocks, int threads, void *paramete
         return;
     const of_module *module = current_module(call);
     if (module)
-        FAILS(cuLaunchKernel, module->entries[entry], blocks, 1, 1, threads, 1, 1, 0, call->stream, &parameter, NULL);
+        FAILS(cuLaunchKernel, module->entries[entry], blocks, 1, 1, threads, 1, 1, 0, call->stream,
+              &parameter, NULL);
     FAILS(cuCtxPopCurrent_v2, &context);
 }
 

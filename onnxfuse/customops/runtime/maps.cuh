@@ -87,7 +87,8 @@ struct of_map {
             }
             OF_UNROLLED for (int depth = 0; depth < Depth; depth++) {
                 if (!(whole >> depth & 1)) continue;
-                OF_UNROLLED for (int lane = 0; lane < Lanes; lane++) of_compute<Element>(depth, lane, held...);
+                OF_UNROLLED for (int lane = 0; lane < Lanes; lane++)
+                    of_compute<Element>(depth, lane, held...);
                 const position at(plan, start + depth * apart);
                 (held.put(depth, at), ...);
             }

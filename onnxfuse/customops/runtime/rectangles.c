@@ -72,7 +72,8 @@ INLINE void transpose_words(words *rows) {
             for (int64_t k = 0; k < n; k += side)                                                            \
                 for (int64_t row = top, x = of_least(k, n - side); row < top + band; row += side) {          \
                     const int64_t y = of_least(row, rows - side);                                            \
-                    square##side##_##T(to + y * out.down + x, out.down, from + x * in.across + y, in.across); \
+                    const T *const corner = from + x * in.across + y;                                        \
+                    square##side##_##T(to + y * out.down + x, out.down, corner, in.across);                  \
                 })
 
 // With a constant step, compilers make these loops of shuffles.
@@ -94,7 +95,7 @@ INLINE void transpose_words(words *rows) {
     MOVER(any_##T, T, T,                                                                                     \
         EACH_ROW _Pragma("GCC unroll 4") for (int64_t k = 0; k < n; k++)                                     \
             to[k * out.across] = from[k * in.across];)                                                       \
-    /* An upsampled image has many short runs of pairs. The last eight overlap, so that none is left over. */ \
+    /* An upsampled image has many short runs of pairs. The last eight overlap the others. */                \
     MOVER(zip_##T, T, T,                                                                                     \
         for (int64_t row = 0, y = 0; row < rows; y = of_least(row += 8, rows - 8)) {                         \
             const T##_8 a = *(const T##_8 *)(from + y), b = *(const T##_8 *)(from + y + in.across);          \
@@ -108,7 +109,8 @@ INLINE void transpose_words(words *rows) {
             for (int64_t k = 0; k < n; k += 8) *(T##_8 *)(to + k) = *from + (T##_8){0};                      \
         any_##T(to, from, &(of_rectangle){out, in, left, n});)                                               \
     static of_mover copier_##T(const of_rectangle *shape) {                                                  \
-        const int64_t across = shape->from.across, rows = shape->rows, n = shape->n, side = of_least(rows, n); \
+        const int64_t across = shape->from.across, rows = shape->rows, n = shape->n;                         \
+        const int64_t side = of_least(rows, n);                                                              \
         const int is_packed = shape->to.down == n, is_turned = shape->from.down == 1;                        \
         if (shape->to.across != 1) return any_##T;                                                           \
         if (sizeof(T) < 8 && is_turned && is_packed && rows >= 8 && n >= 2 && n <= 4)                        \
@@ -144,7 +146,7 @@ DEFINE_COPY(byte8)
 DEFINE_SHORT(2) DEFINE_SHORT(4) DEFINE_SHORT(8) DEFINE_SHORT(16) DEFINE_SHORT(32) DEFINE_SHORT(64)
 DEFINE_SHORT(128)
 
-// The source is a number, with no memory behind it.
+// For an index, whose source is a number with no memory behind it.
 MOVER(count, int64_t, void,
     for (int64_t row = 0; row < rows; row++, to += out.down)
         for (int64_t k = 0; k < n; k++)
@@ -158,6 +160,7 @@ static of_mover short_copier(of_rectangle *shape, int64_t width) {
 
 static of_grid turned(of_grid grid) { return (of_grid){grid.down, grid.across}; }
 
+// A row of two, four or eight bytes becomes one element. A rectangle is turned where that makes longer runs.
 static of_mover copier(of_rectangle *shape, int64_t width) {
     const of_grid to = shape->to, from = shape->from;
     const int64_t rows = shape->rows, n = shape->n, bytes = n * width;
@@ -167,7 +170,8 @@ static of_mover copier(of_rectangle *shape, int64_t width) {
     } else {
         const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || from.down == 1);
         const int runs_down = to.across != 1 && to.down == 1 && (rows >= 8 || to.across == rows || rows > 4);
-        if (n < 8 ? rows > n && !packs : runs_down) *shape = (of_rectangle){turned(to), turned(from), n, rows};
+        if (n < 8 ? rows > n && !packs : runs_down)
+            *shape = (of_rectangle){turned(to), turned(from), n, rows};
     }
     if (width < 4) return width == 1 ? copier_byte1(shape) : copier_byte2(shape);
     return width == 4 ? copier_byte4(shape) : copier_byte8(shape);

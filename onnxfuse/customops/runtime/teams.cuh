@@ -1,7 +1,7 @@
 // The loops of a nest that reduces. A team of threads takes each row through all of the generated passes.
 //
-// A held row is loaded once, into registers. A chunked row goes through the same registers a part at a time, in
-// each pass. The one reduced axis of both is the plan's first. A streamed row may have any axes and layout.
+// A held row is loaded once, into registers. A chunked row goes through the same registers a part at a time,
+// in each pass. The one reduced axis of both is the plan's first. A streamed row may lie in any way.
 #pragma once
 
 #include "device.cuh"
@@ -111,7 +111,8 @@ struct of_team {
         __syncthreads();
         const u64 *warps = of_exchange() + (threadIdx.x & ~within) + threadIdx.x % 32;
         value = *(const T *)warps;
-        OF_ROLLED for (u32 k = 32; k < span; k += 32) value = of_combine(fold, value, *(const T *)(warps + k));
+        OF_ROLLED for (u32 k = 32; k < span; k += 32)
+            value = of_combine(fold, value, *(const T *)(warps + k));
         __syncthreads();
         return value;
     }
@@ -191,8 +192,12 @@ struct of_total {
     T value;
 
     OF_INLINE of_total(const Team &team, T identity) : team(team), value(identity) {}
-    OF_INLINE void put(of_slot at, T element) { value = at.exists ? of_combine(Fold, value, element) : value; }
-    OF_INLINE void put(const typename Team::position &, T element) { value = of_combine(Fold, value, element); }
+    OF_INLINE void put(of_slot at, T element) {
+        value = at.exists ? of_combine(Fold, value, element) : value;
+    }
+    OF_INLINE void put(const typename Team::position &, T element) {
+        value = of_combine(Fold, value, element);
+    }
 
     OF_INLINE T &partial(u64 parts, u64 part) const {
         const auto &plan = team.plan;

@@ -117,6 +117,12 @@ def _exp_of_negative(x: Value) -> Value:
     return low_exp(x, terms=coefficients.SHORT_EXP)
 
 
+@Routine
+def exp_up_to_one(x: Value) -> Value:
+    """The lesser of exp(x) and 1, as accurate as Exp."""
+    return low_exp(at_most(x, 0)) if single(x) else exp(at_most(x, 0))
+
+
 @expm1.when(single)
 @Routine
 def _expm1(x: Value) -> Value:

@@ -14,7 +14,7 @@ from onnxfuse.kernels.folds import Fold
 from onnxfuse.kernels.functions.basic import absolute, at_least, at_most, convert, equal, is_nan, select, sqrt
 from onnxfuse.kernels.functions.casts import cast
 from onnxfuse.kernels.functions.division import divide
-from onnxfuse.kernels.functions.exponential import exp, log
+from onnxfuse.kernels.functions.exponential import exp_up_to_one, log
 from onnxfuse.kernels.functions.power import power
 from onnxfuse.kernels.ir import Value, const
 from onnxfuse.kernels.ops.table import Role, tensor_op
@@ -77,9 +77,11 @@ def _extreme(x: Tensor, axes: Axes, largest: bool) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
+    """An infinite peak is the result, and the sum then serves only to pass on a NaN."""
     x = _real(x)
-    shift = each(lambda peak: select(absolute(peak) < np.inf, peak, 0), x.reduced(Fold.PEAK, axes))
-    return each(log, total(each(exp, x - shift), axes)) + shift
+    peak = x.reduced(Fold.PEAK, axes)
+    below = x - each(lambda peak: select(absolute(peak) < np.inf, peak, 0), peak)
+    return each(log, total(each(exp_up_to_one, below), axes)) + peak
 
 
 _REDUCERS: dict[str, Reducer] = {
