@@ -44,8 +44,7 @@ def estimate(body: Body, device: Device) -> Estimate:
     for nest in nests:
         for x in nest.operands:
             if x.attr and x.attr not in kernel.private and x not in nest.links:
-                walked = zip(nest.sizes, nest.strides[x], strict=True)
-                moved += width(x.dtype) * math.prod(size for size, stride in walked if stride)
+                moved += width(x.dtype) * nest.elements(x)
         fetched = [width(x.dtype) for x in nest.values if x.op == "fetch"]
         moved += sum(fetched) * math.prod(nest.sizes)
         # In short rows, a Gather fetches element by element.

@@ -50,6 +50,10 @@ class Pass:
     def loads(self) -> list[Value]:
         return loads(stage.value for stage in self.stages)
 
+    @cached_property
+    def operands(self) -> list[Value]:
+        return self.loads + [stage.target for stage in self.stages]
+
     def places(self, uniform: frozenset[Value]) -> tuple[list[Value], list[Value]]:
         """The values computed before the inner loop, and those computed in it."""
         inside: dict[Value, None] = {}
@@ -115,6 +119,12 @@ class Nest:
     def uniform(self, each: Pass) -> frozenset[Value]:
         """The loads that a CPU makes once for each row."""
         return self.steady([] if each.once else self.long_axes[-1:]).intersection(each.loads)
+
+    def elements(self, operand: Value) -> int:
+        """How many it is expected to touch."""
+        is_once = all(each.once for each in self.passes if operand in each.operands)
+        walked = (k for k, stride in enumerate(self.strides[operand]) if stride)
+        return math.prod(self.sizes[k] for k in walked if not (is_once and k in self.reduced))
 
     def is_dense(self, operand: Value) -> bool:
         expected = (math.prod(self.sizes[k + 1 :]) for k in self.long_axes)

@@ -69,13 +69,18 @@ def stages(placement: Placement, outputs: Sequence[tuple[Tensor, Buffer]], examp
     builder = _Builder(placement, example)
     for tensor in placement.tensors:
         for output, buffer in outputs:
-            if output is tensor:
+            if _written(output) is tensor:
                 builder.write(tensor, buffer)
         if tensor in placement.kept:
             builder.keep(tensor)
         elif tensor.op == "reduce" or tensor in placement.stored:
             builder.in_memory(tensor)
     return builder.stages
+
+
+def _written(output: Tensor) -> Tensor:
+    """Totals go straight to an output that is only they in another shape."""
+    return output.operands[0] if output.op == "reshape" and output.operands[0].op == "reduce" else output
 
 
 def _whole(buffer: Buffer, shape: Shape) -> _Form:

@@ -226,10 +226,12 @@ class Tensor:
         return self.view(tuple(shape), list(map(Walk, kept)))
 
     def squeezed(self, axes: Sequence[int]) -> Tensor:
-        """These axes are known to have size 1."""
+        """These axes are known to have size 1. Totals lie in memory, where a reshape is free."""
         kept = [k for k in range(self.rank) if k not in axes]
-        walks = [Walk(kept.index(k) if k in kept else None) for k in range(self.rank)]
-        return self.view(tuple(self.shape[k] for k in kept), walks)
+        shape = tuple(self.shape[k] for k in kept)
+        if self.op == "reduce":
+            return self.reshaped(shape)
+        return self.view(shape, [Walk(kept.index(k) if k in kept else None) for k in range(self.rank)])
 
     def scalar(self) -> Tensor:
         for size in self.shape:

@@ -112,6 +112,11 @@ def test_norm_keeps_a_costly_sum_and_centres_it_again():
     assert (len(first.split()), len(second.split())) == (2, 1)
 
 
+def test_totals_without_their_axes_are_not_copied():
+    graph = "(float[N,M] x) => (float[M] y) <int64[1] down = {0}> { y = ReduceSum<keepdims = 0>(x, down) }"
+    assert targets(graph) == [["y0"]]
+
+
 def passes_that_call(name, graph):
     passes = [each for nest in kernel_of(graph).nests for each in nest.passes]
     return sum(any(v.op == "call" and v.attr.stem == name for v in each.values) for each in passes)

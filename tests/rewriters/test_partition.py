@@ -156,5 +156,11 @@ def test_lone_reduction_of_a_middle_axis_stays_with_the_host(nodes):
     assert grouped_ops(model) == []
 
 
+def test_totals_that_share_a_read_and_are_joined_are_a_group():
+    model = parse("""(float[B,C,H,W] x) => (float[B,2,H,W] y) <int64[1] channels = {1}> {
+        a = ReduceMean(x, channels)  m = ReduceMax(x, channels)  y = Concat<axis = 1>(a, m) }""")
+    assert grouped_ops(model) == [["ReduceMean", "ReduceMax", "Concat"]]
+
+
 def test_lone_op_that_the_host_is_slow_at_is_a_group():
     assert grouped_ops(parse("(float[N,M] x) => (float[N,M] y) { y = Elu(x) }")) == [["Elu"]]

@@ -42,6 +42,8 @@ ROUNDER = 1.5 * 2**23
 RAISE = 64
 # That power has no bits left here, so exp is 0 with no underflow, which some CPUs are slow at.
 VANISHING = -(127 + RAISE) * LN2
+# It is still finite here.
+LOW_LIMIT = 43.5
 # As many doublings as float32's denormals span, and one for rounding.
 LOWER = 24
 # float32's erf is 1 from here on.
@@ -76,7 +78,7 @@ def _scaled_exp(x: Value, doublings: int = 0) -> Value:
 
 
 def low_exp(x: Value, doublings: int = 0, terms: Sequence[float] = (1, *coefficients.EXP)) -> Value:
-    """The same for x below 44, where one power of two spans the range."""
+    """The same for x up to LOW_LIMIT, where one power of two spans the range."""
     x = at_least(x, VANISHING)
     n, scale = _nearest(x, 1 / LN2, RAISE)
     lowered = [term * 2.0 ** (doublings - RAISE) for term in (1, *terms)]
@@ -101,10 +103,15 @@ def small_exp2m1(f: Value) -> Value:
     return f * polynomial(f, coefficients.EXP2)
 
 
+@Routine
+def _high_exp(x: Value) -> Value:
+    return _scaled_exp(at_most(x, 89))
+
+
 @exp.when(single)
 @Routine
 def _exp(x: Value) -> Value:
-    return _scaled_exp(clamp(x, -105, 89))
+    return rarely(x > LOW_LIMIT, low_exp(x), _high_exp, x)
 
 
 def exp_of_negative(x: Value) -> Value:
