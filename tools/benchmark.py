@@ -48,13 +48,14 @@ def assert_same_answers(contenders, label):
 
 
 def floor(workload, feeds, results, folder):
+    """The seconds, and what sets them."""
     shapes = {name: array.shape for name, array in feeds.items()}
     planned = onnxfuse.optimize(
         workload.model, folder / "planned.onnx", device="cpu", shapes=shapes, check=False
     )
     kernels = map(schedule, groups.stored(onnx.load(planned.model))[1])
     read, written = (sum(array.nbytes for array in arrays) for arrays in (feeds.values(), results))
-    return max(floors.of_memory(read, written), floors.of_arithmetic(kernels))
+    return max((floors.of_memory(read, written), "memory"), (floors.of_arithmetic(kernels), "arithmetic"))
 
 
 def measure(workload, folder, with_peers):
@@ -74,9 +75,8 @@ def measure(workload, folder, with_peers):
         found[size] = times = race(contenders, rounds=7, turn=0.05)
         ours = times["onnxfuse"]
         cells = [f"{times[peer] / ours:.2f}" if peer in times else "" for peer in PEERS]
-        cells.append(
-            "" if size == "small" else f"{floor(workload, feeds, fused.run(None, feeds), folder) / ours:.0%}"
-        )
+        least, bound = (0, "") if size == "small" else floor(workload, feeds, fused.run(None, feeds), folder)
+        cells.append(bound and f"{least / ours:.0%}, {bound}")
         print(f"| {workload.name} | {size} | {ours * 1e6:,.1f} | {' | '.join(cells)} |", flush=True)
     return found
 

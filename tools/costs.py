@@ -36,7 +36,7 @@ CASES = {
     "chain": (f"{MATRIX}, float[B] w", "a = Mul(x, w)  y = Relu(a)", MATRICES),
     **{
         op: (MATRIX, f"y = {op}(x)", "1x8 1024x384")
-        for op in ("LeakyRelu", "Sigmoid", "Tanh", "Exp", "Gelu", "Sin")
+        for op in ("LeakyRelu", "Sigmoid", "Tanh", "Exp", "Gelu", "Sin", "HardSwish")
     },
     "where": (f"{MATRIX}, bool[A,B] c", "y = Where(c, x, x)", "1x8 1024x384"),
     "softmax": (MATRIX, "y = Softmax(x)", f"{MATRICES} 8000x32 12288x128"),
@@ -70,6 +70,8 @@ CASES = {
     "shuffle": (IMAGE, 'y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', "64x80"),
     "tile": (MATRIX, "y = Tile(x, repeats)", "256x256 10000x3"),
     "expand": ("float[A,1,B] x", "y = Expand(x, wider)", "256x256 10000x3"),
+    "pick": (f"{MATRIX}, int64[C] i", "y = Gather<axis = 1>(x, i)", "8x8x3 300x3000x200"),
+    "middle sums": ("float[A,B,C] x", "y = ReduceSum(x, one)", "1x256x1000 10x4096x5 900x28x20 64x128x384"),
     "embed": (f"{MATRIX}, int64[C] i", "y = Gather(x, i)", "30000x384x1024 1000x4x100000"),
 }
 

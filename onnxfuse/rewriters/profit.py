@@ -27,7 +27,7 @@ from onnxfuse.rewriters.host import is_free
 CALL = 300
 # What each further pass adds to a group's.
 PASS = 150
-# What onnxruntime spends on each row that it broadcasts, beyond its elements.
+# What onnxruntime spends on each row that it handles apart, beyond its elements.
 ROW = 4
 # Reading or writing a byte that is in a shared cache.
 BYTE = 0.02
@@ -43,7 +43,7 @@ SLOW_ON_HOST |= {"Softplus", "Mish", "Pow", "Log", "Elu", "Selu", "Celu", "Sign"
 SLOWNESS = 0.5
 # The ops that move their bytes slower than a kernel does, and by at least what factor.
 SLOW_MOVERS = {
-    **dict.fromkeys(["Transpose", "Pad", "Expand", "LeakyRelu", "BiasGelu"], 1.5),
+    **dict.fromkeys(["Transpose", "Pad", "Expand", "LeakyRelu", "HardSwish", "BiasGelu"], 1.5),
     **dict.fromkeys(["InstanceNormalization", "LayerNormalization"], 1.5),
     **dict.fromkeys(["ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "LpNormalization"], 2),
     **dict.fromkeys(
@@ -95,34 +95,60 @@ def _is_put_off(node: ir.Node | None) -> bool:
 
 
 def _slowness(node: ir.Node, facts: Facts) -> float:
-    if _rows(node, facts):
+    if _broadcast_rows(node, facts):
         return BROADCASTING
     return ACROSS if _reduces_awkwardly(node, facts) else SLOW_MOVERS.get(node.op_type, 1)
 
 
-def _reduces_awkwardly(node: ir.Node, facts: Facts) -> bool:
-    """Whether it keeps the innermost axis, or reduces rows of a few channels."""
+def _reduction(node: ir.Node, facts: Facts) -> tuple[tuple[int, ...], list[int]] | None:
+    """The sizes before a reduction or a Softmax, as they lie in memory, and the axes that it takes."""
     if is_op(node, "Softmax", "LogSoftmax") and (node.graph and node.graph.opset_imports.get("", 0) >= 13):
         axes = [attribute(node, "axis", -1)]
     elif node.op_type.startswith("Reduce"):
         given = small_constant(node.inputs[1]) if len(node.inputs) > 1 else None
         axes = attribute(node, "axes", []) if given is None else given.ravel().tolist()
     else:
-        return False
+        return None
     sizes = facts[operands(node)[0]].typical
     if not (axes and sizes):
-        return False
+        return None
     if (before := producer(node)) and _is_put_off(before):
         order = permutation(before, len(sizes))
         axes, sizes = [order[axis] for axis in axes], tuple(sizes[k] for k in np.argsort(order))
-    axes = sorted(axis % len(sizes) for axis in axes)
+    return sizes, sorted(axis % len(sizes) for axis in axes)
+
+
+def _reduces_awkwardly(node: ir.Node, facts: Facts) -> bool:
+    """Whether it keeps the innermost axis, or reduces rows of a few channels."""
+    if not (reduction := _reduction(node, facts)):
+        return False
+    sizes, axes = reduction
     if math.prod(sizes[axes[-1] + 1 :]) == 1:
         return 1 < math.prod(sizes[axis] for axis in axes) <= FEW_CHANNELS
     # onnxruntime has a fast loop for these over the middle axes.
-    return axes[0] == 0 or not is_op(node, "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
+    is_middle = math.prod(sizes[: axes[0]]) > 1
+    return not (is_middle and is_op(node, "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"))
 
 
 def _rows(node: ir.Node, facts: Facts) -> float:
+    """How many runs of elements onnxruntime handles one at a time."""
+    if is_op(node, "Gather"):
+        sizes = facts[operands(node)[0]].typical
+        run = math.prod(sizes[attribute(node, "axis", 0) :][1:])
+        return facts[node.outputs[0]].elements / max(run, 1)
+    if is_op(node, "Concat"):
+        return len(node.inputs) * math.prod(facts[node.outputs[0]].typical[: attribute(node, "axis", 1)])
+    if is_op(node, "Tile"):
+        sizes = facts[operands(node)[0]].typical
+        # Along the first two axes, it copies whole blocks.
+        return math.prod(sizes[:-1]) if facts[node.outputs[0]].typical[2:] != sizes[2:] else 0
+    if is_op(node, "ReduceSum", "ReduceMean") and (reduction := _reduction(node, facts)):
+        sizes, axes = reduction
+        return math.prod(sizes[: axes[-1] + 1]) if math.prod(sizes[axes[-1] + 1 :]) > 1 else 0
+    return _broadcast_rows(node, facts)
+
+
+def _broadcast_rows(node: ir.Node, facts: Facts) -> float:
     """Zero unless a binary op's operands differ in shape, and neither is one number."""
     if not is_op(node, "Add", "Sub", "Mul", "Div"):
         return 0

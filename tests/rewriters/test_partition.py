@@ -162,5 +162,19 @@ def test_totals_that_share_a_read_and_are_joined_are_a_group():
     assert grouped_ops(model) == [["ReduceMean", "ReduceMax", "Concat"]]
 
 
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        ("Gather<axis = 1>(x, order)", "9000,3"),
+        ("Concat<axis = 1>(x, x)", "9000,3"),
+        ("Tile(x, repeats)", "90,100,3"),
+        ("ReduceSum(x, middle)", "10,4096,5"),
+    ],
+)
+def test_lone_op_is_a_group_where_the_host_goes_row_by_short_row(node, shape):
+    constants = {"order": np.array([2, 1, 0]), "repeats": np.array([1, 1, 2]), "middle": np.array([1])}
+    assert grouped_ops(parse(f"(float[{shape}] x) => (float[] y) {{ y = {node} }}", **constants))
+
+
 def test_lone_op_that_the_host_is_slow_at_is_a_group():
     assert grouped_ops(parse("(float[N,M] x) => (float[N,M] y) { y = Elu(x) }")) == [["Elu"]]

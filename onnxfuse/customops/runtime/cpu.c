@@ -6,7 +6,7 @@
 #include "folds.h"
 #include "tiling.h"
 
-enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 24, FEW_ROWS = 4, FAR_ELEMENTS = 1 << 20 };
+enum { STACK_BYTES = 80 * 1024, TINY_RECTANGLE = 24, FEW_ROWS = 4 };
 
 extern const of_rectangles of_rectangles_baseline, of_rectangles_avx2, of_rectangles_avx512;
 static const of_rectangles *const RECTANGLES[] = {
@@ -208,13 +208,12 @@ static void move_tile(cursor *at, const of_route *route) {
     }
 }
 
-// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched,
-// and fetching a small tensor, which a near cache holds, only delays the pass.
-static view hint(const cursor *at, int k) {
+// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched.
+static view hint(const cursor *at, const of_route *route, int k) {
     const of_loop *loop = at->job->loop;
     const of_tiling *tiling = &at->job->tiling;
     const int is_load = k < loop->nest->loads;
-    if (loop->rows * loop->length < FAR_ELEMENTS || (!is_load && tiling->route[tiling->routes - 1].streams))
+    if (!route->prefetches || (!is_load && tiling->route[tiling->routes - 1].streams))
         return (view){0, loop->strides[k], 0};
     view rows = operand_view(at, k);
     if (is_load) rows.start += tiling->rows * loop->length * rows.unit;
@@ -230,7 +229,7 @@ static void run_tile(cursor *at, const of_route *route) {
     int64_t strides[OF_MAX_OPERANDS][OF_MAX_RANK + 1], down[2 * OF_MAX_OPERANDS], index[OF_MAX_RANK];
     for (int k = 0; k < count; k++) {
         const of_port *port = &route->port[k];
-        views[k] = k >= route->ports ? hint(at, port->operand)
+        views[k] = k >= route->ports ? hint(at, route, port->operand)
                    : port->staged    ? slot_view(at, port, strides[k])
                                      : operand_view(at, port->operand);
         if (k < route->loads && port->staged) stage(at, port, views[k]);

@@ -31,7 +31,8 @@ typedef struct {
     int flat;     // whether a tile is handed to the block as one long row
     int streams;  // whether its stores go past the caches
     int loads, ports;
-    int hints;  // how many operands follow the ports, only to be prefetched
+    int hints;       // how many operands follow the ports, only to be prefetched
+    int prefetches;  // whether that pays at these sizes
     of_port port[2 * OF_MAX_OPERANDS];
 } of_route;
 
