@@ -42,7 +42,7 @@ def of_arithmetic(kernels):
     operations = sum(
         work(each.places(nest.uniform(each))[1]) * math.prod(nest.sizes)
         for kernel in kernels
-        for nest in kernel.nests
+        for nest in kernel.plans[-1].nests
         for each in nest.passes
         if not each.once
     )

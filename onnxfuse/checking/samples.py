@@ -32,12 +32,19 @@ def examples(kernel: Kernel, rng: np.random.Generator) -> Iterator[Example]:
         sampler.shrunk(),
         *(sampler.surprising(mixed, rng) for _ in range(2)),
     ]
+    if kernel.unrolled:
+        shapes = (
+            zip(a.shape, b.shape, strict=True)
+            for a, b in zip(kernel.inputs, kernel.unrolled.inputs, strict=True)
+        )
+        assumed = [size for pairs in shapes for size, own in pairs if own is not size]
+        found += map(_Sampler(kernel, assumed).laid_out, _LAYOUTS[:2])
     distinct = {tuple(example.figures.values()): example for example in found}
     return (x for x in distinct.values() if sampler.is_valid(x) and sampler.elements(x) <= _MOST)
 
 
 class _Sampler:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, frozen: Sequence[Value] = ()) -> None:
         self._kernel, self._start = kernel, kernel.example
         fixed = fixed_sizes(kernel.body)
         self._depths = {
@@ -47,7 +54,7 @@ class _Sampler:
             if size not in fixed
         }
         self._units = [size for size in self._depths if self._start[size] == 1]
-        self._frozen = {*fixed, *self._units}
+        self._frozen = {*fixed, *self._units, *frozen}
         # Sizes that are equal change together, the innermost first.
         by_depth = sorted(
             self._depths.keys() - self._frozen, key=lambda size: (self._depths[size], size.attr)

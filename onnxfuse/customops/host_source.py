@@ -24,7 +24,7 @@ def host_source(kernels: Sequence[Kernel], domain: str, isas: Sequence[str], wit
         lines += [f"static const uint8_t {name}_types[] = {{{types}}};", ""]
         schedules = [kernel, *([schedule(kernel.body, Device.CUDA)] if with_cuda else [])]
         lines += _cuda_host(schedules[-1]) if with_cuda else []
-        lines += _in_place(name, in_place(schedules))
+        lines += _in_place(name, in_place([plan for each in schedules for plan in each.plans]))
         on_host = sum(1 << k for k, kind in enumerate(kernel.body.inputs) if kind.fixed is not None)
         fields = [quoted(name), len(kernel.inputs), len(kernel.outputs), f"{name}_types", hex(on_host)]
         fields += [

@@ -36,7 +36,7 @@ def is_arithmetic_on_sizes(body: Body) -> bool:
 
 
 def estimate(body: Body, device: Device) -> Estimate:
-    kernel = schedule(body, device)
+    kernel = schedule(body, device).plans[-1]
     if device is not Device.CPU:
         schedule(body)  # a library for a GPU serves the CPU too
     nests = [nest for nest in kernel.nests if 0 not in nest.sizes]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -35,8 +35,11 @@ class Lowered:
 
 
 @confined()
-def lower(body: Body) -> Lowered:
-    """Raises Unsupported, with the reason, if the body cannot be a kernel."""
+def lower(body: Body, assumed: Mapping[Value, int] | None = None) -> Lowered:
+    """Raises Unsupported, with the reason, if the body cannot be a kernel.
+
+    `assumed` has figures for any of the inputs' sizes that are to be compiled in.
+    """
     if len(body.steps) > MAX_STEPS or len(body.inputs) > MAX_INPUTS:
         raise Unsupported(f"a kernel holds at most {MAX_STEPS} nodes and {MAX_INPUTS} inputs")
     given: list[Input | Constant] = [*body.inputs, *body.constants]
@@ -44,8 +47,13 @@ def lower(body: Body) -> Lowered:
         if kind.dtype not in SUPPORTED:
             raise Unsupported(f"type {kind.dtype.name.lower()} is not supported")
     graph = Graph()
+
+    def size(number: int, axis: int) -> Value:
+        variable = make("size", I64, (), (number, axis))
+        return whole(assumed[variable]) if assumed and variable in assumed else variable
+
     inputs = tuple(
-        Buffer(f"x{number}", kind.dtype, tuple(make("size", I64, (), (number, k)) for k in range(kind.rank)))
+        Buffer(f"x{number}", kind.dtype, tuple(size(number, k) for k in range(kind.rank)))
         for number, kind in enumerate(body.inputs)
     )
     values = [_input(graph, body, number, buffer) for number, buffer in enumerate(inputs)]

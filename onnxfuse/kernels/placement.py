@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxfuse.devices import Device
@@ -32,7 +32,8 @@ class Placement:
     kept: set[Tensor]
 
 
-def place(lowered: Lowered, example: Example, device: Device) -> Placement:
+def place(lowered: Lowered, example: Example, device: Device, sharing: Callable[[Tensor], int]) -> Placement:
+    """`sharing` says how many of a tensor's elements are computed together, and share what they repeat."""
     readers = _readers(lowered)
     tensors = [tensor for tensor in lowered.tensors if tensor in readers]
     placement = Placement(tensors, _levels(tensors), set(), set())
@@ -50,7 +51,7 @@ def place(lowered: Lowered, example: Example, device: Device) -> Placement:
         # On a GPU, another nest is another launch, and arithmetic hides behind the memory traffic.
         elif device is Device.CPU and tensor.operands:
             is_costly = costs[tensor] >= _worth_storing(tensor, level, example)
-            if is_costly and _is_repeated(tensor, readers[tensor], example):
+            if is_costly and _is_repeated(tensor, readers[tensor], example, sharing):
                 placement.stored.add(tensor)
             elif len({level for level, _ in own}) > 1 and costs[tensor] >= _worth_keeping(tensor, lowered):
                 placement.kept.add(tensor)
@@ -99,9 +100,11 @@ def _costs(
         yield tensor, sum(work * share(part, tensor) for part, work in cones[tensor].items())
 
 
-def _is_repeated(tensor: Tensor, readers: Sequence[Tensor], example: Example) -> bool:
+def _is_repeated(
+    tensor: Tensor, readers: Sequence[Tensor], example: Example, sharing: Callable[[Tensor], int]
+) -> bool:
     views = sum(example.count(reader.shape) for reader in readers if reader.op == "view")
-    maps = (example.count(reader.shape) for reader in readers if reader.op == "map")
+    maps = (example.count(reader.shape) // sharing(reader) for reader in readers if reader.op == "map")
     return max([views, *maps]) >= 2 * max(example.count(tensor.shape), 1)
 
 

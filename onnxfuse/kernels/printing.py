@@ -12,7 +12,7 @@ from onnxfuse.kernels.statements import indented
 def show(kernel: Kernel) -> str:
     """Sizes and index maps are shown with the figures of the example that the kernel is planned for."""
     lines = [f"{kernel.body.name}:"]
-    for nest in kernel.nests:
+    for nest in kernel.plans[-1].nests:
         if 0 in nest.sizes:
             lines += indented([f"only for other sizes: {', '.join(s.target.attr.name for s in nest.stages)}"])
             continue

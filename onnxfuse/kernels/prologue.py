@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onnxfuse.devices import Device
 from onnxfuse.kernels.cpu.bundles import seats
@@ -19,6 +19,25 @@ from onnxfuse.kernels.statements import Statements, formula, function, indented,
 
 def prologue(kernel: Kernel, name: str, device: Device) -> list[str]:
     """Defines a function that takes an `of_call` and returns 0 unless it fails."""
+    lines, own = formula(kernel.body), _statements(kernel, device, 0)
+    if kernel.unrolled:
+        first = 2 * sum(len(nest.passes) for nest in kernel.nests)
+        unrolled = _statements(kernel.unrolled, device, first)
+        lines += function(f"static int {name}_unrolled(of_call *call)", unrolled)
+        own.insert(0, f"if ({' && '.join(_assumptions(kernel.unrolled))}) return {name}_unrolled(call);")
+    return lines + function(f"static int {name}(of_call *call)", own)
+
+
+def _assumptions(kernel: Kernel) -> Iterator[str]:
+    for number, buffer in enumerate(kernel.inputs):
+        fixed = {axis: size.number for axis, size in enumerate(buffer.shape) if size.op == "const"}
+        if fixed:
+            yield f"call->inputs[{number}].rank == {len(buffer.shape)}"
+        yield from (f"call->inputs[{number}].shape[{axis}] == {size}" for axis, size in fixed.items())
+
+
+def _statements(kernel: Kernel, device: Device, first: int) -> list[str]:
+    """`first` is the number of the plan's first block on a CPU."""
     statements = Statements()
     lines = _inputs(kernel, statements)
     for check in kernel.checks:
@@ -43,9 +62,10 @@ def prologue(kernel: Kernel, name: str, device: Device) -> list[str]:
         statements.bind(make("address", I64, (), buffer), buffer.name)
 
     for number, nest in enumerate(kernel.nests):
-        lines += _describe(kernel, nest, number, device) + _run(nest, number, statements)
-    head = f"static int {name}(of_call *call)"
-    return [*formula(kernel.body), *function(head, [*lines, "return call->failed;"])]
+        entry = layout.first_entry(kernel, number) if device is Device.CUDA else first
+        lines += _describe(kernel, nest, number, entry, device) + _run(nest, number, statements)
+        first += 2 * len(nest.passes)
+    return [*lines, "return call->failed;"]
 
 
 def _inputs(kernel: Kernel, statements: Statements) -> list[str]:
@@ -66,7 +86,7 @@ def _inputs(kernel: Kernel, statements: Statements) -> list[str]:
     return lines
 
 
-def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[str]:
+def _describe(kernel: Kernel, nest: Nest, number: int, first: int, device: Device) -> list[str]:
     """The static part of a nest: kernel.h's of_nest."""
     name = f"nest{number}"
     on_cuda = device is Device.CUDA
@@ -80,9 +100,7 @@ def _describe(kernel: Kernel, nest: Nest, number: int, device: Device) -> list[s
     ]
     errors = ", ".join(f"{{{trap.attr[0]}, {quoted(trap.attr[1])}}}" for trap in nest.traps)
     facts = {
-        "first": layout.first_entry(kernel, number)
-        if on_cuda
-        else 2 * sum(len(n.passes) for n in kernel.nests[:number]),
+        "first": first,
         "rank": nest.rank,
         "loads": len(nest.loads),
         "stores": len(nest.stages),

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from onnxfuse.devices import Device
-from onnxfuse.errors import confined
+from onnxfuse.errors import Unsupported, confined
 from onnxfuse.format.body import Body
+from onnxfuse.kernels import unrolling
 from onnxfuse.kernels.example import Example, typical
 from onnxfuse.kernels.ir import Buffer
-from onnxfuse.kernels.lower import lower
+from onnxfuse.kernels.lower import Lowered, lower
 from onnxfuse.kernels.nests import Nest, nests
 from onnxfuse.kernels.placement import place
 from onnxfuse.kernels.stages import Stage, stages
@@ -20,7 +22,10 @@ from onnxfuse.kernels.tensors import Check, Tensor
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A `private` buffer serves one nest, which usually needs only a few rows of it at a time."""
+    """A `private` buffer serves one nest, which usually needs only a few rows of it at a time.
+
+    `unrolled` is a faster plan for inputs that have the few sizes that it has compiled in.
+    """
 
     body: Body
     inputs: tuple[Buffer, ...]
@@ -31,6 +36,12 @@ class Kernel:
     nests: tuple[Nest, ...]
     example: Example
     tensors: tuple[Tensor, ...]
+    unrolled: Kernel | None = None
+
+    @property
+    def plans(self) -> list[Kernel]:
+        """The last is the one that the example takes."""
+        return [self, self.unrolled] if self.unrolled else [self]
 
 
 def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
@@ -42,12 +53,26 @@ def schedule(body: Body, device: Device = Device.CPU) -> Kernel:
 def _schedule(body: Body, device: Device, inputs: object) -> Kernel:
     """`inputs` tells apart bodies that differ only in their typical sizes."""
     lowered = lower(body)
-    example = typical(body, lowered.checks)
+    kernel = _planned(body, lowered, typical(body, lowered.checks), device, unrolls=False)
+    assumed = unrolling.small_sizes(kernel.tensors, kernel.example) if device is Device.CPU else None
+    if assumed is not None:
+        with suppress(Unsupported), confined():
+            lowered = unrolling.without_small_totals(lower(body, assumed))
+            unrolled = _planned(body, lowered, kernel.example, device, unrolls=True)
+            if unrolling.is_faster(unrolled.nests, kernel.nests):
+                return replace(kernel, unrolled=unrolled) if assumed else unrolled
+    return kernel
+
+
+def _planned(body: Body, lowered: Lowered, example: Example, device: Device, unrolls: bool) -> Kernel:
+    def sharing(tensor: Tensor) -> int:
+        return unrolling.channels(tensor.shape, example)[1] if unrolls else 1
+
     outputs = tuple(Buffer(f"y{k}", tensor.dtype, tensor.shape) for k, tensor in enumerate(lowered.outputs))
-    listed = stages(
-        place(lowered, example, device), list(zip(lowered.outputs, outputs, strict=True)), example
-    )
-    listed = _needed(listed, outputs)
+    placement = place(lowered, example, device, sharing)
+    listed = _needed(stages(placement, list(zip(lowered.outputs, outputs, strict=True)), example), outputs)
+    if unrolls:
+        listed = [part for stage in listed for part in unrolling.by_channel(stage, example)]
     planned = tuple(nests(listed, example, device))
     scratch = tuple(dict.fromkeys(stage.target.attr for stage in listed if stage.target.attr not in outputs))
     private = _private(planned, scratch, device)

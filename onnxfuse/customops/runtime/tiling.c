@@ -6,6 +6,7 @@ enum {
     SHORT_ROW = 32,          // below this, a row leaves too many lanes idle, and rows are joined
     SHORT_REDUCED_ROW = 16,  // rows that are reduced must be transposed instead, so that pays later
     MAX_CHANNELS = 4,        // and rows that are kept, only where a few shuffles do it
+    SHORT_WOVEN_ROW = 12,    // joining rows of interleaved channels takes a copy of each channel
     STAGED_BYTES = 64 * 1024,
     // In elements. Passes share a tile in the cache: of SHARED_TILE, or more where enough tiles remain.
     SMALLEST_BLOCK = 64,
@@ -24,6 +25,8 @@ enum {
 
 static int has_short_rows(const of_loop *loop) {
     if (keeps_columns(loop)) return loop->sizes[0] <= MAX_CHANNELS;
+    for (int k = 0; k < loop->operands && loop->sizes[0] < SHORT_ROW; k++)
+        if (loop->nest->roles[k].period > 1) return loop->sizes[0] < SHORT_WOVEN_ROW;
     return loop->sizes[0] < (loop->reduced ? SHORT_REDUCED_ROW : SHORT_ROW);
 }
 

@@ -44,10 +44,14 @@ def cpu_source(kernel: Kernel) -> str:
 
 @lru_cache(maxsize=512)
 def cpu_loops(kernel: Kernel) -> Loops:
-    values = [value for nest in kernel.nests for value in nest.values]
-    head = f"#define OF_WIDEST {_widest(values)}", *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel)
+    nests = [nest for plan in kernel.plans for nest in plan.nests]
+    values = [value for nest in nests for value in nest.values]
+    head = (
+        f"#define OF_WIDEST {_widest(values)}",
+        *["#define OF_LONG_CHAINS"] * _has_long_chains(kernel.plans[-1]),
+    )
     blocks = []
-    for number, nest in enumerate(kernel.nests):
+    for number, nest in enumerate(nests):
         for place, each in enumerate(nest.passes):
             for variant, expected in ("general", False), ("expected", True):
                 lines = Block(nest, each, expected).lines() if needs_block(nest, each, expected) else []
