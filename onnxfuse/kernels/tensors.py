@@ -261,7 +261,10 @@ class Tensor:
             items = reduce(lambda a, axis: combine.reduce(a, axis, keepdims=True), axes, self.attr)
             return self.graph.known(items)
         shape = tuple(ONE if k in axes else size for k, size in enumerate(self.shape))
-        return self.graph.add("reduce", self.dtype, shape, [self], (fold, tuple(axes)))
+        # Different ops may need one total, as Softmax and LogSoftmax do a peak.
+        attr = fold, tuple(axes)
+        same = (x for x in self.graph.tensors if x.op == "reduce" and (*x.operands, x.attr) == (self, attr))
+        return next(same, None) or self.graph.add("reduce", self.dtype, shape, [self], attr)
 
     def taken(self, positions: Tensor) -> Tensor:
         if self.op == positions.op == "known" and all(item.op == "const" for item in positions.items):

@@ -117,6 +117,12 @@ def test_totals_without_their_axes_are_not_copied():
     assert targets(graph) == [["y0"]]
 
 
+def test_ops_share_a_total_that_both_need():
+    graph = """(float[N,M] x) => (float[N,1] best, int64[N,1] place) <int64[1] last = {1}> {
+        best = ReduceMax(x, last)  place = ArgMax<axis = 1>(x) }"""
+    assert targets(graph)[0][0] == "y0"
+
+
 def passes_that_call(name, graph):
     passes = [each for nest in kernel_of(graph).nests for each in nest.passes]
     return sum(any(v.op == "call" and v.attr.stem == name for v in each.values) for each in passes)

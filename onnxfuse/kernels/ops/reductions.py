@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -65,8 +66,9 @@ def l2(x: Tensor, axes: Axes) -> Tensor:
 def _extreme(x: Tensor, axes: Axes, largest: bool) -> Tensor:
     """Each order is a maximum's, after a flip that is its own inverse."""
     if x.dtype.is_floating_point():
-        flip: Callable[[Value], Value] = (lambda x: x) if largest else (lambda x: -x)
-        return each(flip, each(flip, widened(x)).reduced(Fold.MAX, axes))
+        if largest:
+            return widened(x).reduced(Fold.MAX, axes)
+        return each(operator.neg, each(operator.neg, widened(x)).reduced(Fold.MAX, axes))
     bits = (0 if largest else -1) ^ (-(2**63) if x.dtype == U64 else 0)
     found = each(lambda x: x ^ bits, each(lambda x: x ^ bits, widened(x)).reduced(Fold.MAX, axes))
     if x.dtype in (I64, U64):
