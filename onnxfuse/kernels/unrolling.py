@@ -24,8 +24,8 @@ from onnxfuse.kernels.tensors import Tensor, Walk, each
 
 # A tensor of fewer elements does not repay a second plan.
 LEAST_ELEMENTS = 256
-# What staging an element costs, in float32 additions.
-STAGING = 6
+# In float32 additions: what it costs to stage an element, and what a maximum costs more than a sum.
+STAGING, MAXIMUM = 6, 4
 # The second plan must seem this many times faster.
 WORTHWHILE = 1.3
 
@@ -102,6 +102,7 @@ def is_faster(unrolled: Sequence[Nest], general: Sequence[Nest]) -> bool:
 def _cost(nest: Nest) -> int:
     rows = math.prod(size for axis, size in enumerate(nest.sizes) if axis not in nest.reduced)
     work = sum(nest.work(each) * (rows if each.once else math.prod(nest.sizes)) for each in nest.passes)
+    work += MAXIMUM * sum(stage.fold is Fold.MAX for stage in nest.stages) * math.prod(nest.sizes)
     return work + STAGING * sum(nest.elements(x) for x in nest.operands if _is_staged(nest, x))
 
 
