@@ -110,6 +110,16 @@ class Nest:
         """Whether the innermost axis is expected to be a reduced one."""
         return bool(self.reduced.intersection(self.long_axes[-1:]))
 
+    @property
+    def row(self) -> int:
+        """The elements in a row, with the axes that the runtime is expected to merge."""
+        axes, length = self.long_axes[::-1], 1
+        for axis in axes:
+            if any(strides[axis] != length * strides[axes[0]] for strides in self.strides.values()):
+                break
+            length *= self.sizes[axis]
+        return length
+
     def steady(self, axes: Sequence[int]) -> frozenset[Value]:
         """The loads that are expected not to change along these axes."""
         return frozenset(

@@ -123,6 +123,12 @@ def test_ops_share_a_total_that_both_need():
     assert targets(graph)[0][0] == "y0"
 
 
+@pytest.mark.parametrize(("bias", "row"), [("64,1,1", 196), ("14", 14), ("1", 64 * 196)])
+def test_row_takes_in_the_axes_that_all_operands_run_along(bias, row):
+    (nest,) = kernel_of(f"(float[64,14,14] x, float[{bias}] b) => (float[] y) {{ y = Add(x, b) }}").nests
+    assert nest.row == row
+
+
 def passes_that_call(name, graph):
     passes = [each for nest in kernel_of(graph).nests for each in nest.passes]
     return sum(any(v.op == "call" and v.attr.stem == name for v in each.values) for each in passes)

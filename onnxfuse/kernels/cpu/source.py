@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from onnxfuse.kernels.cpu.blocks import Block, needs_block
-from onnxfuse.kernels.dtypes import I64, width
+from onnxfuse.kernels.dtypes import F64, I64, width
 from onnxfuse.kernels.ir import Value, work
 from onnxfuse.kernels.schedule import Kernel
 from onnxfuse.kernels.statements import formula, function, routines
@@ -78,9 +78,11 @@ def _widest(values: Sequence[Value]) -> int:
     """The bytes in a lane.
 
     Routines do not count, nor does int64 beside floats: float code needs those widths only here and there.
+    The same goes for float64 where it is a small part of the work.
     """
     has_floats = any(value.dtype.is_floating_point() for value in values)
-    return max((width(v.dtype) for v in values if not (has_floats and v.dtype == I64)), default=8)
+    is_rare = {I64: has_floats, F64: 4 * work(v for v in values if v.dtype == F64) < work(values)}
+    return max((width(value.dtype) for value in values if not is_rare.get(value.dtype)), default=8)
 
 
 def _has_long_chains(kernel: Kernel) -> bool:
@@ -95,7 +97,5 @@ def _has_long_chains(kernel: Kernel) -> bool:
         if not each.once and any(value.op == "call" and work([value]) >= LONG_CHAIN for value in each.values)
     ]
     return bool(waiting) and all(
-        any(nest.sizes[axis] >= LONG_ROW for axis in nest.long_axes[-1:])
-        and not any(stage.fold for stage in each.stages)
-        for nest, each in waiting
+        nest.row >= LONG_ROW and not any(stage.fold for stage in each.stages) for nest, each in waiting
     )
