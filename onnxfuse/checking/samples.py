@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,18 +33,15 @@ def examples(kernel: Kernel, rng: np.random.Generator) -> Iterator[Example]:
         *(sampler.surprising(mixed, rng) for _ in range(2)),
     ]
     if kernel.unrolled:
-        shapes = (
-            zip(a.shape, b.shape, strict=True)
-            for a, b in zip(kernel.inputs, kernel.unrolled.inputs, strict=True)
-        )
-        assumed = [size for pairs in shapes for size, own in pairs if own is not size]
+        assumed = {size for x in kernel.inputs for size in x.shape}
+        assumed -= {size for x in kernel.unrolled.inputs for size in x.shape}
         found += map(_Sampler(kernel, assumed).laid_out, _LAYOUTS[:2])
     distinct = {tuple(example.figures.values()): example for example in found}
     return (x for x in distinct.values() if sampler.is_valid(x) and sampler.elements(x) <= _MOST)
 
 
 class _Sampler:
-    def __init__(self, kernel: Kernel, frozen: Sequence[Value] = ()) -> None:
+    def __init__(self, kernel: Kernel, frozen: Collection[Value] = ()) -> None:
         self._kernel, self._start = kernel, kernel.example
         fixed = fixed_sizes(kernel.body)
         self._depths = {

@@ -14,7 +14,8 @@ from onnxfuse.kernels import unrolling
 from onnxfuse.kernels.example import Example, typical
 from onnxfuse.kernels.ir import Buffer
 from onnxfuse.kernels.lower import Lowered, lower
-from onnxfuse.kernels.nests import Nest, nests
+from onnxfuse.kernels.nesting import nests
+from onnxfuse.kernels.nests import Nest
 from onnxfuse.kernels.placement import place
 from onnxfuse.kernels.stages import Stage, stages
 from onnxfuse.kernels.tensors import Check, Tensor

@@ -79,7 +79,7 @@ def stages(placement: Placement, outputs: Sequence[tuple[Tensor, Buffer]], examp
 
 
 def _written(output: Tensor) -> Tensor:
-    """Totals go straight to an output that is only they in another shape."""
+    """An output that only reshapes some totals takes them directly."""
     return output.operands[0] if output.op == "reshape" and output.operands[0].op == "reduce" else output
 
 
