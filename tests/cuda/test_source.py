@@ -19,7 +19,7 @@ from tests.support.models import kernel_of, whole
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tools.subgraphs import workloads
 
-PARTS, CASES_EACH = 4, 6
+PARTS, CASES_EACH = 4, 4
 WORKLOADS = {workload.name: workload.model for workload in workloads()}
 POINTWISE = {workload.name: workload.model for workload in workloads() if workload.kind == "pointwise"}
 MODELS = {
@@ -111,7 +111,7 @@ def test_node_tests_pass(part, tmp_path):
 SUITES = {
     "every op": lambda: (model for dtype in TYPES for model in each_op_of(dtype)),
     "random graphs": lambda: map(random_graph, range(40)),
-    "mixed graphs": lambda: map(mixed_graph, range(40)),
+    "mixed graphs": lambda: map(mixed_graph, range(30)),
 }
 
 

@@ -3,6 +3,7 @@
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -37,7 +38,9 @@ def cuda_harness(kernels, folder):
     driver.write_bytes(standin.driver_library(cxx))
     # No CPU kernel is called, so none is compiled.
     blocks = "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in host().isas)
-    objects = [sanitised().compile(MAIN), host().compile(blocks), *run_jobs(jobs), driver.read_bytes()]
+    # NVRTC's code is not run here, and optimising it would take two thirds of NVRTC's time.
+    with mock.patch.object(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--Ofast-compile=max")):
+        objects = [sanitised().compile(MAIN), host().compile(blocks), *run_jobs(jobs), driver.read_bytes()]
     program = cxx.link(objects, ["-rdynamic"])
     return _harness(kernels, program, folder, ["env", f"LD_LIBRARY_PATH={folder}"])
 
