@@ -12,11 +12,9 @@ import sys
 import onnx
 
 from onnxfuse.checking.check import WrongResult, check, runners
-from onnxfuse.customops import build, gpu, nvrtc
-from onnxfuse.customops.library import KernelError, Library
-from onnxfuse.customops.toolchain import host
+from onnxfuse.customops import gpu, nvrtc
+from onnxfuse.customops.library import KernelError
 from onnxfuse.errors import Unsupported
-from onnxfuse.kernels.cpu.source import cpu_loops
 from tests.support.cuda import standin
 from tests.support.mixed_graphs import mixed_graph, shrunk
 from tests.support.models import kernel_of
@@ -32,15 +30,8 @@ def graph(seed):
 
 def built(kernels, way):
     """`way` is an instruction set's number, or a CUDA target. No other code is compiled."""
-    kernels, toolchain = list({kernel.body: kernel for kernel in kernels}.values()), host()
-    cuda = [way] if isinstance(way, nvrtc.Target) else []
-    jobs = build.runtime_jobs(kernels, "", toolchain, bool(cuda)) + build.cuda_jobs(kernels, toolchain, cuda)
-    jobs += [] if cuda else build.cpu_jobs(kernels, toolchain)[way :: len(toolchain.isas)]
-    others = [isa for number, isa in enumerate(toolchain.isas) if number != way]
-    stubs = toolchain.compile(
-        "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in others)
-    )
-    return Library(toolchain.link([*build.run_jobs(jobs), stubs]), toolchain.suffix)
+    on_cuda = isinstance(way, nvrtc.Target)
+    return library_of(kernels, [way], ()) if on_cuda else library_of(kernels, (), [way])
 
 
 def compared(kernel, library, way, seed):

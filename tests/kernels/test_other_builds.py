@@ -8,13 +8,14 @@ import pytest
 from onnx import TensorProto
 
 from onnxfuse.checking.check import check
+from onnxfuse.customops.build import run_jobs
 from onnxfuse.customops.toolchain import for_target, host
 from tests.support import layouts
 from tests.support.harness import cpu_harness, sanitised
 from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
-from tests.support.running import library_of
+from tests.support.running import block_jobs, library_of
 
 ARM_LIBC = Path("/usr/aarch64-linux-gnu")
 
@@ -42,6 +43,14 @@ def suite(dtypes, seeds):
 @pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
     assert_right(suite(dtypes, seeds), sanitised(), tmp_path, library_of([]).best_isa + 1)
+
+
+@pytest.mark.parametrize("compiler", [host, pytest.param(sanitised, marks=needs("gcc"))])
+def test_last_instruction_set_compiles_on_any_cpu(compiler):
+    """The other tests compile only what they can run. GCC is slow at it, and gets a few kernels."""
+    kernels = [layouts.kernel_for(name) for name in ("rows", "columns", "interleaved", "best")]
+    kernels += map(kernel_of, suite(TYPES, range(12))) if compiler is host else ()
+    assert all(run_jobs(block_jobs(kernels, compiler(), [len(host().isas) - 1])))
 
 
 @needs("gcc")

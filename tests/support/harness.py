@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 
 from onnxfuse.customops import nvrtc
-from onnxfuse.customops.build import cpu_jobs, cuda_jobs, run_jobs, runtime_jobs
+from onnxfuse.customops.build import cuda_jobs, run_jobs, runtime_jobs
 from onnxfuse.customops.toolchain import FLAGS, Toolchain, host
-from onnxfuse.kernels.cpu.source import cpu_loops
 from tests.support.cuda import standin
+from tests.support.running import block_jobs, runnable_isas
 
 ON_CUDA = -1
 SANITISERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -25,7 +25,8 @@ def sanitised():
 
 
 def cpu_harness(kernels, toolchain, folder, launcher=()):
-    objects = run_jobs([*runtime_jobs(kernels, "", toolchain, False), *cpu_jobs(kernels, toolchain)])
+    blocks = block_jobs(kernels, toolchain, runnable_isas())
+    objects = run_jobs([*runtime_jobs(kernels, "", toolchain, False), *blocks])
     return _harness(kernels, toolchain.link([toolchain.compile(MAIN), *objects], ()), folder, launcher)
 
 
@@ -37,10 +38,10 @@ def cuda_harness(kernels, folder):
     driver = folder / "libcuda.so.1"
     driver.write_bytes(standin.driver_library(cxx))
     # No CPU kernel is called, so none is compiled.
-    blocks = "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in host().isas)
+    jobs += block_jobs(kernels, host(), ())
     # NVRTC's code is not run here, and optimising it would take two thirds of NVRTC's time.
     with mock.patch.object(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--Ofast-compile=max")):
-        objects = [sanitised().compile(MAIN), host().compile(blocks), *run_jobs(jobs), driver.read_bytes()]
+        objects = [sanitised().compile(MAIN), *run_jobs(jobs), driver.read_bytes()]
     program = cxx.link(objects, ["-rdynamic"])
     return _harness(kernels, program, folder, ["env", f"LD_LIBRARY_PATH={folder}"])
 

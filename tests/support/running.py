@@ -1,15 +1,17 @@
 """Running models under onnxruntime so that only a kernel, never the fallback, can have given the answer."""
 
 import ctypes
+import itertools
+from functools import cache, partial
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from onnxfuse.customops import toolchain
-from onnxfuse.customops.build import build
+from onnxfuse.customops import build, toolchain
 from onnxfuse.customops.library import Library
 from onnxfuse.format import groups
+from onnxfuse.kernels.cpu.source import cpu_loops
 from onnxfuse.kernels.schedule import schedule
 from tests.support.models import DOMAIN, rewritten
 
@@ -17,9 +19,26 @@ from tests.support.models import DOMAIN, rewritten
 NEWEST_IR, NEWEST_OPSET = 11, 24
 
 
-def library_of(kernels, cuda=()):
+@cache
+def runnable_isas():
     host = toolchain.host()
-    return Library(build(list({k.body: k for k in kernels}.values()), DOMAIN, host, cuda), host.suffix)
+    return range(Library(build.build([], DOMAIN, host), host.suffix).best_isa + 1)
+
+
+def block_jobs(kernels, compiler, isas):
+    """Compile the kernels for just these instruction sets, by number. The others get empty tables."""
+    wanted = itertools.cycle(number in isas for number in range(len(compiler.isas)))
+    others = [isa for number, isa in enumerate(compiler.isas) if number not in isas]
+    stubs = "".join(f"void *{cpu_loops(kernel).name}_{isa};" for kernel in kernels for isa in others)
+    return [*itertools.compress(build.cpu_jobs(kernels, compiler), wanted), partial(compiler.compile, stubs)]
+
+
+def library_of(kernels, cuda=(), isas=None):
+    """It has the instruction sets that this CPU can run, unless `isas` says otherwise."""
+    kernels, host = list({k.body: k for k in kernels}.values()), toolchain.host()
+    jobs = build.runtime_jobs(kernels, DOMAIN, host, bool(cuda)) + build.cuda_jobs(kernels, host, cuda)
+    jobs += block_jobs(kernels, host, runnable_isas() if isas is None else isas)
+    return Library(host.link(build.run_jobs(jobs)), host.suffix)
 
 
 def library_for(*fused, cuda=()):
