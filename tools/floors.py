@@ -10,7 +10,7 @@ from pathlib import Path
 from onnxfuse.customops import toolchain
 from onnxfuse.customops.cache import loadable
 from onnxfuse.kernels.ir import work
-from tests.support.running import library_of
+from tests.support.running import runnable_isas
 from tools.sessions import THREADS
 
 SECONDS = 0.05
@@ -19,7 +19,7 @@ SECONDS = 0.05
 @cache
 def _loops():
     host = toolchain.host()
-    flags = list(host.isas.values())[library_of([]).best_isa]
+    flags = list(host.isas.values())[runnable_isas()[-1]]
     product = host.link([host.compile(Path(__file__).with_suffix(".c").read_text(), flags)])
     loops = ctypes.CDLL(loadable(product, host.suffix))
     loops.move.restype = loops.compute.restype = c_double

@@ -19,7 +19,7 @@ from tests.support.cuda import standin
 from tests.support.mixed_graphs import mixed_graph, shrunk
 from tests.support.models import kernel_of
 from tests.support.random_graphs import random_graph
-from tests.support.running import library_of
+from tests.support.running import library_of, runnable_isas
 
 BATCH = 50
 
@@ -63,9 +63,7 @@ def main():
     faulthandler.enable()
     if arguments.cuda and not gpu.is_usable():
         standin.install()
-    ways = itertools.cycle(
-        [nvrtc.Target(gpu.architecture())] if arguments.cuda else range(library_of([]).best_isa + 1)
-    )
+    ways = itertools.cycle([nvrtc.Target(gpu.architecture())] if arguments.cuda else runnable_isas())
     failed = refused = uncompared = 0
     seeds = range(arguments.first, arguments.first + arguments.count)
     for start in range(0, len(seeds), BATCH):

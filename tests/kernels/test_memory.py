@@ -9,7 +9,7 @@ from onnxfuse.customops.toolchain import host
 from onnxfuse.kernels.cpu.source import cpu_source
 from tests.support.harness import cpu_harness
 from tests.support.models import kernel_of, normal, parse
-from tests.support.running import library_of
+from tests.support.running import library_of, runnable_isas
 
 PAGE = 4096
 
@@ -28,7 +28,7 @@ def test_channels_are_shuffled_in_registers_and_touch_nothing_past_a_tensor(tmp_
             assert "of_load_channel" in cpu_source(kernel) and "of_store_part" in cpu_source(kernel)
             for rows in [*range(70), 129, 5001]:
                 x = np.arange(rows * period).astype(dtype).reshape(rows, period)
-                for isa in range(library_of([]).best_isa + 1):
+                for isa in runnable_isas():
                     np.testing.assert_array_equal(run(kernel, [x], isa)[0], x[:, ::-1])
 
 

@@ -15,7 +15,7 @@ from tests.support.harness import cpu_harness, sanitised
 from tests.support.mixed_graphs import mixed_graph
 from tests.support.models import kernel_of
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
-from tests.support.running import block_jobs, library_of
+from tests.support.running import block_jobs, runnable_isas
 
 ARM_LIBC = Path("/usr/aarch64-linux-gnu")
 
@@ -27,9 +27,7 @@ def needs(program):
 def assert_right(models, toolchain, folder, isas, launcher=()):
     kernels = list({kernel.body: kernel for kernel in map(kernel_of, models)}.values())
     with cpu_harness(kernels, toolchain, folder, launcher) as run:
-        compared = [
-            check(kernel, [partial(run, kernel, isa=isa) for isa in range(isas)]) for kernel in kernels
-        ]
+        compared = [check(kernel, [partial(run, kernel, isa=isa) for isa in isas]) for kernel in kernels]
     assert sum(map(bool, compared)) >= 0.8 * len(kernels)
 
 
@@ -42,7 +40,7 @@ def suite(dtypes, seeds):
 @needs("gcc")
 @pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
-    assert_right(suite(dtypes, seeds), sanitised(), tmp_path, library_of([]).best_isa + 1)
+    assert_right(suite(dtypes, seeds), sanitised(), tmp_path, runnable_isas())
 
 
 @pytest.mark.parametrize("compiler", [host, pytest.param(sanitised, marks=needs("gcc"))])
@@ -62,11 +60,11 @@ def test_tiles_and_tasks_are_clean_under_sanitisers(tmp_path):
 
 
 def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):
-    assert_right(suite([TensorProto.UINT8], range(40)), host(), tmp_path, library_of([]).best_isa + 1)
+    assert_right(suite([TensorProto.UINT8], range(40)), host(), tmp_path, runnable_isas())
 
 
 @needs("qemu-aarch64")
 @pytest.mark.skipif(not ARM_LIBC.is_dir(), reason="needs Debian's libc6-arm64-cross")
 def test_neon_build_is_right(tmp_path):
     launcher = ["qemu-aarch64", "-L", ARM_LIBC]
-    assert_right(suite(TYPES, range(20)), for_target("linux-aarch64"), tmp_path, 1, launcher)
+    assert_right(suite(TYPES, range(20)), for_target("linux-aarch64"), tmp_path, [0], launcher)
