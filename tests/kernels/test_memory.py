@@ -23,7 +23,7 @@ def reversing(dtype, period):
 def test_channels_are_shuffled_in_registers_and_touch_nothing_past_a_tensor(tmp_path):
     cases = [("uint8", 3), ("uint8", 4), ("int16", 2), ("int32", 3), ("int32", 4), ("int64", 3)]
     kernels = [reversing(*case) for case in cases]
-    with cpu_harness(kernels, host(), tmp_path) as run:
+    with cpu_harness(kernels, host(), tmp_path, runnable_isas()) as run:
         for kernel, (dtype, period) in zip(kernels, cases, strict=True):
             assert "of_load_channel" in cpu_source(kernel) and "of_store_part" in cpu_source(kernel)
             for rows in [*range(70), 129, 5001]:

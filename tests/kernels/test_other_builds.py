@@ -26,7 +26,7 @@ def needs(program):
 
 def assert_right(models, toolchain, folder, isas, launcher=()):
     kernels = list({kernel.body: kernel for kernel in map(kernel_of, models)}.values())
-    with cpu_harness(kernels, toolchain, folder, launcher) as run:
+    with cpu_harness(kernels, toolchain, folder, isas, launcher) as run:
         compared = [check(kernel, [partial(run, kernel, isa=isa) for isa in isas]) for kernel in kernels]
     assert sum(map(bool, compared)) >= 0.8 * len(kernels)
 
@@ -54,7 +54,7 @@ def test_last_instruction_set_compiles_on_any_cpu(compiler):
 @needs("gcc")
 def test_tiles_and_tasks_are_clean_under_sanitisers(tmp_path):
     kernels = {name: layouts.kernel_for(name) for name in layouts.CASES}
-    with cpu_harness(list(kernels.values()), sanitised(), tmp_path) as run:
+    with cpu_harness(list(kernels.values()), sanitised(), tmp_path, [0]) as run:
         for name, kernel in kernels.items():
             layouts.assert_right_at_every_shape(name, kernel, [partial(run, kernel, isa=0)])
 

@@ -11,7 +11,7 @@ from onnxfuse.customops import nvrtc
 from onnxfuse.customops.build import cuda_jobs, run_jobs, runtime_jobs
 from onnxfuse.customops.toolchain import FLAGS, Toolchain, host
 from tests.support.cuda import standin
-from tests.support.running import block_jobs, runnable_isas
+from tests.support.running import block_jobs
 
 ON_CUDA = -1
 SANITISERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
@@ -24,8 +24,8 @@ def sanitised():
     )
 
 
-def cpu_harness(kernels, toolchain, folder, launcher=()):
-    blocks = block_jobs(kernels, toolchain, runnable_isas())
+def cpu_harness(kernels, toolchain, folder, isas, launcher=()):
+    blocks = block_jobs(kernels, toolchain, isas)
     objects = run_jobs([*runtime_jobs(kernels, "", toolchain, False), *blocks])
     return _harness(kernels, toolchain.link([toolchain.compile(MAIN), *objects], ()), folder, launcher)
 

@@ -42,7 +42,9 @@ def library_of(kernels, cuda=(), isas=None):
 
 
 def library_for(*fused, cuda=()):
-    return library_of((schedule(body) for model in fused for body in groups.stored(model)[1]), cuda)
+    """For onnxruntime, which takes only the best instruction set."""
+    kernels = (schedule(body) for model in fused for body in groups.stored(model)[1])
+    return library_of(kernels, cuda, runnable_isas()[-1:])
 
 
 def host_session(model, library=None, optimised=False, threads=2):
