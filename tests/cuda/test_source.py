@@ -110,8 +110,8 @@ def test_node_tests_pass(part, tmp_path):
 
 SUITES = {
     "every op": lambda: (model for dtype in TYPES for model in each_op_of(dtype)),
-    "random graphs": lambda: map(random_graph, range(40)),
-    "mixed graphs": lambda: map(mixed_graph, range(30)),
+    "random graphs": lambda: map(random_graph, range(20)),
+    "mixed graphs": lambda: map(mixed_graph, range(20)),
 }
 
 

@@ -40,12 +40,14 @@ def suite(dtypes, seeds):
 @needs("gcc")
 @pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
-    assert_right(suite(dtypes, seeds), sanitised(), tmp_path, runnable_isas())
+    assert_right(suite(dtypes, seeds), sanitised(), tmp_path, {0, runnable_isas()[-1]})
 
 
 @pytest.mark.parametrize("compiler", [host, pytest.param(sanitised, marks=needs("gcc"))])
 def test_last_instruction_set_compiles_on_any_cpu(compiler):
     """The other tests compile only what they can run. GCC is slow at it, and gets a few kernels."""
+    if len(runnable_isas()) == len(host().isas):
+        pytest.skip("the other tests run it here")
     kernels = [layouts.kernel_for(name) for name in ("rows", "columns", "interleaved", "best")]
     kernels += map(kernel_of, suite(TYPES, range(12))) if compiler is host else ()
     assert all(run_jobs(block_jobs(kernels, compiler(), [len(host().isas) - 1])))

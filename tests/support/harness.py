@@ -3,12 +3,10 @@
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
-from onnxfuse.customops import nvrtc
-from onnxfuse.customops.build import cuda_jobs, run_jobs, runtime_jobs
+from onnxfuse.customops.build import run_jobs, runtime_jobs
 from onnxfuse.customops.toolchain import FLAGS, Toolchain, host
 from tests.support.cuda import standin
 from tests.support.running import block_jobs
@@ -34,14 +32,12 @@ def cuda_harness(kernels, folder):
     """The runtime, the stand-in driver and the kernels' CUDA source, all sanitised. NVRTC compiles it too."""
     cxx = standin.cxx(*SANITISERS)
     jobs = [*runtime_jobs(kernels, "", sanitised(), True), *standin.kernel_jobs(kernels, cxx)]
-    jobs += cuda_jobs(kernels, host(), [nvrtc.Target(standin.ARCHITECTURE, is_ptx=True)])
+    jobs += standin.image_jobs(kernels, host())
     driver = folder / "libcuda.so.1"
     driver.write_bytes(standin.driver_library(cxx))
     # No CPU kernel is called, so none is compiled.
     jobs += block_jobs(kernels, host(), ())
-    # NVRTC's code is not run here, and optimising it would take two thirds of NVRTC's time.
-    with mock.patch.object(nvrtc, "OPTIONS", (*nvrtc.OPTIONS, "--Ofast-compile=max")):
-        objects = [sanitised().compile(MAIN), *run_jobs(jobs), driver.read_bytes()]
+    objects = [sanitised().compile(MAIN), *run_jobs(jobs), driver.read_bytes()]
     program = cxx.link(objects, ["-rdynamic"])
     return _harness(kernels, program, folder, ["env", f"LD_LIBRARY_PATH={folder}"])
 

@@ -5,6 +5,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from ctypes import c_char, c_int, c_long, c_size_t, c_void_p
 from functools import cache, partial
+from itertools import batched
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from onnxfuse.customops.toolchain import FLAGS, Toolchain
 from onnxfuse.devices import Device
 from onnxfuse.kernels.cuda.source import cuda_source
 from onnxfuse.kernels.schedule import schedule
+from onnxfuse.kernels.statements import c_string
 
 HERE = Path(__file__).parent
 ARCHITECTURE = 90
@@ -31,11 +33,29 @@ def with_shim(source):
     return (HERE / "shim.h").read_text() + source.replace('#include "shim.h"', "")
 
 
+def source_of(kernels):
+    return "".join(cuda_source(schedule(kernel.body, Device.CUDA)) for kernel in kernels)
+
+
 def kernel_jobs(kernels, toolchain):
     """Compile the kernels' own CUDA source for the host."""
-    sources = [cuda_source(schedule(kernel.body, Device.CUDA)) for kernel in kernels]
-    batches = ["".join(sources[k : k + BATCH]) for k in range(0, len(sources), BATCH)]
-    return [partial(toolchain.compile, with_shim(batch)) for batch in batches]
+    return [partial(toolchain.compile, with_shim(source_of(batch))) for batch in batched(kernels, BATCH)]
+
+
+def image_jobs(kernels, toolchain):
+    """Each batch shares one PTX image. The stand-in never runs that, so NVRTC need not optimise it."""
+
+    def embed(batch, source):
+        ptx, _ = nvrtc.compile_source(
+            source, nvrtc.Target(ARCHITECTURE, is_ptx=True), ["--Ofast-compile=max"]
+        )
+        # The driver reads only the target and the entries' names.
+        heads = b"\n".join(line for line in ptx.splitlines() if b".target" in line or b".entry" in line)
+        images = f"_images[] = {{{{{ARCHITECTURE}, 1, ptx}}, {{0}}}};"
+        tables = "".join(f"const of_image {kernel.body.name}{images}" for kernel in batch)
+        return toolchain.compile(f'#include "kernel.h"\nstatic const char ptx[] = {c_string(heads)};{tables}')
+
+    return [partial(embed, batch, source_of(batch)) for batch in batched(kernels, BATCH)]
 
 
 def driver_library(toolchain):
