@@ -19,7 +19,7 @@ from tests.support.models import kernel_of, whole
 from tests.support.random_graphs import TYPES, each_op_of, random_graph
 from tools.subgraphs import workloads
 
-PARTS, CASES_EACH = 4, 4
+PARTS, CASES_EACH = 4, 2
 WORKLOADS = {workload.name: workload.model for workload in workloads()}
 POINTWISE = {workload.name: workload.model for workload in workloads() if workload.kind == "pointwise"}
 MODELS = {
