@@ -46,6 +46,18 @@ static int choose_reduced_axis(const of_loop *loop) {
     return chosen;
 }
 
+// Where rows only change places, one side is in as many streams as the second axis is long. So that should be
+// the shorter of the two, unless it leaves a block little to do.
+static int has_shorter_third_axis(const of_loop *loop) {
+    if (loop->reduced || loop->rank < 3 || loop->sizes[2] >= loop->sizes[1]) return 0;
+    for (int k = 0; k < loop->operands; k++) {
+        const int64_t *strides = loop->strides[k];
+        if (strides[0] == 1 && strides[1] && strides[2] == loop->sizes[0])
+            return loop->sizes[0] * loop->sizes[2] >= SMALLEST_TILE;
+    }
+    return 0;
+}
+
 // The second axis is one that a transposed operand runs along. Under kept columns, it must be a reduced one.
 static int choose_second_axis(of_loop *loop) {
     const int columns = keeps_columns(loop);
@@ -56,6 +68,7 @@ static int choose_second_axis(of_loop *loop) {
     }
     if (columns && !second) second = choose_reduced_axis(loop);
     if (second > 1) of_move_axis(loop, second, 1);
+    if (!second && has_shorter_third_axis(loop)) of_move_axis(loop, 2, 1);
     return second;
 }
 
