@@ -213,8 +213,7 @@ static view hint(const cursor *at, const of_route *route, int k) {
     const of_loop *loop = at->job->loop;
     const of_tiling *tiling = &at->job->tiling;
     const int is_load = k < loop->nest->loads;
-    if (!route->prefetches || (!is_load && tiling->route[tiling->routes - 1].streams))
-        return (view){0, loop->strides[k], 0};
+    if (!route->prefetches || (!is_load && streams(tiling))) return (view){0, loop->strides[k], 0};
     view rows = operand_view(at, k);
     if (is_load) rows.start += tiling->rows * loop->length * rows.unit;
     return rows;
@@ -234,7 +233,7 @@ static void run_tile(cursor *at, const of_route *route) {
                                      : operand_view(at, port->operand);
         if (k < route->loads && port->staged) stage(at, port, views[k]);
         down[k] = views[k].strides[1] * views[k].unit;
-        if (route->streams < 0) views[k].start += (rows - 1) * down[k], down[k] = -down[k];
+        if (route->way == OF_BACKWARDS) views[k].start += (rows - 1) * down[k], down[k] = -down[k];
     }
     int64_t n = at->extents[0];
     for (int axis = 1; axis < loop->rank && route->flat; axis++) n *= at->extents[axis];
@@ -242,7 +241,7 @@ static void run_tile(cursor *at, const of_route *route) {
     do {
         char *data[2 * OF_MAX_OPERANDS];
         for (int k = 0; k < count; k++) data[k] = (char *)(intptr_t)views[k].start;
-        at->faults |= route->block(data, down, rows, n, route->streams);
+        at->faults |= route->block(data, down, rows, n, route->way);
     } while (step(at, index, deeper, views, count));
     for (int k = route->loads; k < route->ports; k++) {
         const of_port *port = &route->port[k];
@@ -355,7 +354,7 @@ static void with_memory(job *work, void (*run)(cursor *, int64_t), int64_t numbe
             if (port->staged) ((contents *)(at.memory + port->slot - OF_LINE))->elements = -1;
     run(&at, number);
 #ifdef __x86_64__
-    if (work->tiling.route[work->tiling.routes - 1].streams) __builtin_ia32_sfence();
+    if (streams(&work->tiling)) __builtin_ia32_sfence();
 #endif
     free(heap);
     if (at.faults) __atomic_fetch_or(&work->faults, at.faults, __ATOMIC_RELAXED);
@@ -381,7 +380,7 @@ static int run_untiled(of_call *call, const of_loop *loop, uint64_t *faults) {
         if (role->is_index || role->fold || !is_dense) return 0;
         data[k] = (char *)(intptr_t)loop->start[k], down[k] = loop->strides[k][1] * role->width;
     }
-    *faults = block(data, down, loop->sizes[1], loop->sizes[0], 0);
+    *faults = block(data, down, loop->sizes[1], loop->sizes[0], OF_PLAINLY);
     return 1;
 }
 

@@ -60,10 +60,17 @@ OF_EXPORT int onnxfuse_has_cuda(void);
 // The domain of the model that the library was built for.
 OF_EXPORT const char *onnxfuse_domain(void);
 
+// How a block deals with memory that is far from the core.
+typedef enum {
+    OF_PLAINLY,
+    OF_PREFETCHED,  // it asks for what lies a little way on in its large operands
+    OF_STREAMED,    // its results go past the caches
+    OF_BACKWARDS,   // so they do, and it takes each row backwards
+} of_way;
+
 // Computes `rows` rows of `n` elements. An operand is dense along a row, or uniform where the variant says
-// so, and `strides` are the bytes from one row to the next. If it `streams`, its results go past the caches;
-// and if that is negative, it takes each row backwards. Returns a bit for each error that it met.
-typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams);
+// so, and `strides` are the bytes from one row to the next. Returns a bit for each error that it met.
+typedef uint64_t (*of_block)(char *const *data, const int64_t *strides, int64_t rows, int64_t n, of_way way);
 
 typedef struct {
     int architecture, is_ptx;

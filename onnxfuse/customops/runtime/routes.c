@@ -4,6 +4,7 @@
 
 enum {
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
+    NEAR_BYTES = 2 << 20,       // one that touches less finds it all in the second caches
     LONG_ROW = 2048,            // a run this long can be streamed whatever its ends, or backwards
     FAR_ELEMENTS = 1 << 20,     // fewer are in a near cache, and prefetching them delays a pass,
     BUSY_WORK = 16,             // unless it computes this much for each
@@ -46,7 +47,7 @@ void of_connect(of_route *route, const of_loop *loop, const of_block *blocks, in
     const of_nest *nest = loop->nest;
     const of_pass *pass = &nest->pass[number];
     route->once = pass->once, route->flat = flat || pass->once;
-    route->ports = route->loads = route->hints = route->streams = 0;
+    route->ports = route->loads = route->hints = 0, route->way = OF_PLAINLY;
     route->prefetches = loop->rows * loop->length >= FAR_ELEMENTS || pass->work >= BUSY_WORK;
     int expected = blocks[1] != NULL;
     for (int k = 0; k < loop->operands; k++) {
@@ -121,21 +122,38 @@ static int seems_to_overtake(int64_t store, int64_t load) {
     return lead && lead < IN_FLIGHT;
 }
 
-int of_streams(const of_route *route, const of_loop *loop) {
-    int64_t bytes = 0;
-    for (int k = 0; k < loop->operands; k++)
-        if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width;
+static of_way streamed_way(const of_route *route, const of_loop *loop) {
     // The lines at the ends of a row that is not a whole number of them must be fetched, and are waited for.
-    const int is_ragged = loop->sizes[0] < LONG_ROW && loop->sizes[0] % (OF_LINE / 4);
-    if (bytes * loop->rows * loop->length < UNCACHED_BYTES || route->once || is_ragged) return 0;
+    if (route->once || (loop->sizes[0] < LONG_ROW && loop->sizes[0] % (OF_LINE / 4))) return OF_PLAINLY;
     int forwards = 1, backwards = loop->sizes[0] * loop->sizes[1] >= LONG_ROW;
     for (const of_port *port = route->port + route->loads; port < route->port + route->ports; port++)
         for (int k = 0; k < loop->nest->loads; k++) {
             const int64_t to = loop->start[port->operand], from = loop->start[k];
             // What a pass has just read is in the cache anyway. A total's order must not depend on addresses.
-            if (port->staged || to == from || loop->nest->roles[port->operand].fold) return 0;
+            if (port->staged || to == from || loop->nest->roles[port->operand].fold) return OF_PLAINLY;
             if (!is_bulk(loop, k) || !move_alike(loop, k, port->operand)) continue;
             forwards &= !seems_to_overtake(to, from), backwards &= !seems_to_overtake(from, to);
         }
-    return forwards ? 1 : -backwards;
+    return forwards ? OF_STREAMED : backwards ? OF_BACKWARDS : OF_PLAINLY;
+}
+
+// Whether what lies a little way on in each large operand is what the loop needs next.
+static int runs_on(const of_tiling *tiling, const of_loop *loop) {
+    for (int k = 0; k < loop->operands && tiling->extents[0] < LONG_ROW; k++) {
+        const int64_t *strides = loop->strides[k];
+        if (is_bulk(loop, k) && strides[1] != strides[0] * tiling->extents[0]) return 0;
+    }
+    return 1;
+}
+
+void of_choose_ways(of_tiling *tiling, const of_loop *loop, int isa) {
+    int64_t bytes = 0;
+    for (int k = 0; k < loop->operands; k++)
+        if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width * loop->rows * loop->length;
+    of_route *last = &tiling->route[tiling->routes - 1];
+    // Those cores stream slowly, and on their own they ask for too little ahead.
+    if (of_is_skylake(isa) && bytes >= NEAR_BYTES && runs_on(tiling, loop))
+        tiling->route[0].way = OF_PREFETCHED;
+    else if (bytes >= UNCACHED_BYTES)
+        last->way = streamed_way(last, loop);
 }

@@ -95,7 +95,7 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
 #define of_stream(row, value)                                                                                \
     do {                                                                                                     \
         const __typeof__(value) streamed = value;                                                            \
-        if (whole && sizeof streamed >= OF_LINE && __builtin_expect(streams, 0)) {                           \
+        if (whole && sizeof streamed >= OF_LINE && __builtin_expect(way >= OF_STREAMED, 0)) {                \
             int64_t place = first;                                                                           \
             __asm__ volatile("" : "+r"(place));                                                              \
             if (of_write_past((const char *)&streamed, sizeof streamed, (row) + place * sizeof streamed[0])) \
@@ -122,6 +122,16 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
     if (whole && __builtin_expect(!!(row), 0))                                        \
         _Pragma("GCC unroll 4") for (size_t at = 0; at < sizeof(type); at += OF_LINE) \
             __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
+
+// For an operand that the block itself loads or stores, with `period` elements to a lane.
+#ifdef __AVX512F__
+#define of_look_ahead(type, row, period)                                                       \
+    if (whole && __builtin_expect(way == OF_PREFETCHED, 0))                                    \
+        _Pragma("GCC unroll 16") for (size_t at = 0; at < period * sizeof(type); at += OF_LINE) \
+            __builtin_prefetch((row) + first * period * sizeof(OF_ELEMENT(type)) + at + 1536)
+#else
+#define of_look_ahead(type, row, period)
+#endif
 
 OF_INLINE mask of_in_use(int64_t count) {
     const mask none = {0};

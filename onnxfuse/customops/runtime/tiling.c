@@ -216,8 +216,7 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     else
         choose_extents(tiling, loop, flat, second);
     lay_out(tiling, loop);
-    of_route *last = &tiling->route[tiling->routes - 1];
-    last->streams = tiling->tasks > 1 ? of_streams(last, loop) : 0;
+    if (tiling->tasks > 1) of_choose_ways(tiling, loop, call->isa);
 
     tiling->segments = 1;
     if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS &&

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
     of_block block;  // null if each store is just a load
     int once;
-    int flat;     // whether a tile is handed to the block as one long row
-    int streams;  // whether its stores go past the caches
+    int flat;  // whether a tile is handed to the block as one long row
+    of_way way;
     int loads, ports;
     int hints;       // how many operands follow the ports, only to be prefetched
     int prefetches;  // whether that pays at these sizes
@@ -60,8 +60,14 @@ int of_lies_right(const of_route *route, const of_port *port, const of_loop *loo
 // A load that was staged before this one, and whose tile would hold the same elements; or null.
 const of_port *of_twin(const of_tiling *tiling, const of_route *route, const of_port *port,
                        const of_loop *loop);
-// Whether the results are better written straight to memory: 1 if so, and -1 if only by going backwards.
-int of_streams(const of_route *route, const of_loop *loop);
+// Says how each route deals with memory, in a loop that is large enough to share among threads.
+void of_choose_ways(of_tiling *tiling, const of_loop *loop, int isa);
+// Whether an instruction set is the best of an Intel Skylake server, or of its successors with the same core.
+int of_is_skylake(int isa);
+
+static inline int streams(const of_tiling *tiling) {
+    return tiling->route[tiling->routes - 1].way >= OF_STREAMED;
+}
 
 // Two axes of a tensor, with strides in elements.
 typedef struct {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnxfuse.kernels.cpu.bundles import Seat, seats
@@ -40,6 +41,7 @@ class Block:
         )
         ahead = {x: f"ahead{k}" for k, x in enumerate(self._nest.prefetched(self._each))}
         inside += [f"of_prefetch({SHORT_NAMES[x.dtype]}, {pointer});" for x, pointer in ahead.items()]
+        inside += self._looks_ahead()
         stores = [stage for stage in self._each.stages if stage not in self._totals]
         inside += [line for stage in stores for line in self._store(stage)]
         pointers = list(enumerate([*self._pointers.values(), *ahead.values()]))
@@ -48,6 +50,16 @@ class Block:
         else:
             loop = self._by_rows(pointers, before, inside)
         return ["uint64_t faults = 0;", *loop, "return faults;"]
+
+    def _looks_ahead(self) -> list[str]:
+        """Of several passes, only the first meets memory that no other has prefetched."""
+        nest, size = self._nest, math.prod(self._nest.sizes)
+        leaders = [x for x in self._pointers if x.attr and self._seats[x].leader is x and x not in self._uniform]
+        return [
+            f"of_look_ahead({SHORT_NAMES[x.dtype]}, {self._pointers[x]}, {self._seats[x].period or 1});"
+            for x in leaders
+            if nest.elements(x) == size and not self._each.once
+        ]
 
     def _by_rows(self, pointers: Pointers, before: list[str], inside: list[str]) -> list[str]:
         after: list[str] = []
@@ -107,7 +119,7 @@ class Block:
         last = self._each.stages[-1].target
         aligns = not (self._totals or self._seats[last].period)
         anchor = f"{self._pointers[last]}, {width(last.dtype)}" if aligns else "0, 0"
-        backwards = "streams < 0" if self._each is self._nest.passes[-1] and not self._totals else "0"
+        backwards = "way == OF_BACKWARDS" if self._each is self._nest.passes[-1] and not self._totals else "0"
         return [f"OF_FOR_EACH_VECTOR(n, {anchor}, {backwards},", *indented(lines), ")"]
 
     def _declare(self, value: Value) -> list[str]:

@@ -15,7 +15,7 @@ from onnxfuse.kernels.statements import formula, function, routines
 
 # The least work in a function, and the least elements in a row, that gain from more registers to a value.
 LONG_CHAIN, LONG_ROW = 15, 128
-_PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n, int streams"
+_PARAMETERS = "char *const *data, const int64_t *strides, int64_t rows, int64_t n, of_way way"
 
 
 @dataclass(frozen=True)
