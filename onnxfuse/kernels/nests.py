@@ -133,11 +133,11 @@ class Nest:
     def prefetched(self, each: Pass) -> list[Value]:
         """What a pass asks the CPU's cache for as it goes, so that the memory is not idle while it computes.
 
-        The second pass asks for the next rows that the first will load, and the last but one for those that
-        the last will store.
+        The second pass asks for the next rows or columns that the first will load, and the last but one for
+        those that the last will store.
         """
         full = [other for other in self.passes if not other.once]
-        if len(full) < 2 or not self.reduces_rows:
+        if len(full) < 2:
             return []
         wanted = [x for x in full[0].loads if each is full[1]]
         wanted += [stage.target for stage in full[-1].stages if each is full[-2]]

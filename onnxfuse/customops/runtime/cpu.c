@@ -208,14 +208,14 @@ static void move_tile(cursor *at, const of_route *route) {
     }
 }
 
-// The next rows that a pass will load, or those that it will store. Streamed results are not to be fetched.
+// The next group that a pass will load, or the one that it will store. Streamed results are not fetched.
 static view hint(const cursor *at, const of_route *route, int k) {
     const of_loop *loop = at->job->loop;
     const of_tiling *tiling = &at->job->tiling;
     const int is_load = k < loop->nest->loads;
     if (!route->prefetches || (!is_load && streams(tiling))) return (view){0, loop->strides[k], 0};
     view rows = operand_view(at, k);
-    if (is_load) rows.start += tiling->rows * loop->length * rows.unit;
+    if (is_load) rows.start += tiling->rows * (keeps_columns(loop) ? 1 : loop->length) * rows.unit;
     return rows;
 }
 

@@ -48,7 +48,8 @@ void of_connect(of_route *route, const of_loop *loop, const of_block *blocks, in
     const of_pass *pass = &nest->pass[number];
     route->once = pass->once, route->flat = flat || pass->once;
     route->ports = route->loads = route->hints = 0, route->way = OF_PLAINLY;
-    route->prefetches = loop->rows * loop->length >= FAR_ELEMENTS || pass->work >= BUSY_WORK;
+    const int is_far = loop->rows * loop->length >= FAR_ELEMENTS;
+    route->prefetches = loop->together && (is_far || pass->work >= BUSY_WORK);
     int expected = blocks[1] != NULL;
     for (int k = 0; k < loop->operands; k++) {
         if (!(nest->roles[k].feeds & pass->stores)) continue;

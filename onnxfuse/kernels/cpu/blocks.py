@@ -41,24 +41,25 @@ class Block:
         )
         ahead = {x: f"ahead{k}" for k, x in enumerate(self._nest.prefetched(self._each))}
         inside += [f"of_prefetch({SHORT_NAMES[x.dtype]}, {pointer});" for x, pointer in ahead.items()]
-        inside += self._looks_ahead()
         stores = [stage for stage in self._each.stages if stage not in self._totals]
         inside += [line for stage in stores for line in self._store(stage)]
         pointers = list(enumerate([*self._pointers.values(), *ahead.values()]))
         if self._totals and not self._nest.reduces_rows:
             loop = self._by_columns(pointers, before + inside)
         else:
-            loop = self._by_rows(pointers, before, inside)
+            loop = self._by_rows(pointers, before, inside + self._looks_ahead())
         return ["uint64_t faults = 0;", *loop, "return faults;"]
 
     def _looks_ahead(self) -> list[str]:
-        """Of several passes, only the first meets memory that no other has prefetched."""
-        nest, size = self._nest, math.prod(self._nest.sizes)
-        leaders = [x for x in self._pointers if x.attr and self._seats[x].leader is x and x not in self._uniform]
+        """Later passes over the same rows find them in the cache. Those over columns may run apart."""
+        nest = self._nest
+        if self._each.once or (nest.reduces_rows and self._each is not nest.passes[0]):
+            return []
+        large = (x for x in self._pointers if x.attr and nest.elements(x) == math.prod(nest.sizes))
         return [
             f"of_look_ahead({SHORT_NAMES[x.dtype]}, {self._pointers[x]}, {self._seats[x].period or 1});"
-            for x in leaders
-            if nest.elements(x) == size and not self._each.once
+            for x in large
+            if self._seats[x].leader is x
         ]
 
     def _by_rows(self, pointers: Pointers, before: list[str], inside: list[str]) -> list[str]:
