@@ -33,6 +33,7 @@ from onnxfuse.kernels.schedule import Kernel, schedule
 from onnxfuse.modelfile.read import Source, parse
 from onnxfuse.modelfile.write import digest, needs_weights_file, skeleton_of, weight_bytes, write
 from onnxfuse.rewriters.choosing import Choices
+from onnxfuse.rewriters.denormals import FLUSHED
 from onnxfuse.rewriters.fuse import fuse
 
 # Told the stage, and how many of how many of its pieces are done.
@@ -160,12 +161,12 @@ def _draft(
         before, refusals = skeleton_of(source), {}
         if not groups.calls(before):
             domain = f"{groups.DOMAIN_PREFIX}m{digest(source, repr(plan.choices) + ''.join(undone))}"
-            refusals = fuse(source.model, domain, backend, plan.choices, vet)
+            refusals = fuse(source.model, source.weights.array, domain, backend, plan.choices, vet)
         after = skeleton_of(source)
         building = beside.submit(_library, after, plan.target, plan.cuda)
         progress("Writing", 0, 1)
         write(source, path, has_weights)
-    left = {node: reason for node, reason in refusals.items() if backend.knows(node.domain, node.op_type)}
+    left = {n: why for n, why in refusals.items() if backend.knows(n.domain, n.op_type) or why == FLUSHED}
     return _Draft(path, before, after, left, *building.result())
 
 

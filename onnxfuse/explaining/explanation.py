@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import onnx
@@ -19,6 +20,7 @@ from onnxfuse.kernels import backend
 from onnxfuse.modelfile.read import Source
 from onnxfuse.modelfile.write import skeleton_of
 from onnxfuse.rewriters.choosing import Choices
+from onnxfuse.rewriters.denormals import FLUSHED
 from onnxfuse.rewriters.facts import Fact, Facts
 from onnxfuse.rewriters.fuse import fuse
 from onnxfuse.rewriters.graphs import is_op, operands
@@ -35,7 +37,9 @@ def explain(source: Source, choices: Choices, shown: str | None) -> dict[str, An
     """Uses up the source's model. `shown` names a group whose source code is wanted."""
     model, before = source.model, skeleton_of(source)
     is_fused = bool(groups.calls(before))
-    refusals = {} if is_fused else fuse(model, DOMAIN, backend, choices)
+    rewrite = partial(fuse, model, source.weights.array, DOMAIN, backend, choices)
+    refusals = {} if is_fused else rewrite()
+    flushed = {node: reason for node, reason in refusals.items() if reason == FLUSHED}
     after = skeleton_of(source)
     outside = [
         node for node in model.graph.all_nodes() if not (groups.is_group(node) or is_op(node, "Constant"))
@@ -52,23 +56,20 @@ def explain(source: Source, choices: Choices, shown: str | None) -> dict[str, An
     if is_fused:
         # The file holds no reasons, so the rewriters are asked again.
         before = skeleton_of(source)
-        refusals = fuse(model, DOMAIN, backend, choices, lambda bodies: dict.fromkeys(bodies, LEFT_EARLIER))
+        refusals = rewrite(lambda bodies: dict.fromkeys(bodies, LEFT_EARLIER))
     reasons = {node: refusals.get(node, LEFT_EARLIER) for node in outside}
-    left = report.left(reasons | {node: COMPUTE_BOUND for node in outside if HEAVY.search(node.op_type)})
+    reasons |= {node: flushed.get(node, COMPUTE_BOUND) for node in outside if HEAVY.search(node.op_type)}
+    left = report.left(reasons)
     return {
         "device": choices.device.value,
         "inputs": inputs,
         "ops_before": report.count(before),
         "ops_after": report.count(after),
         "groups": described,
-        "left": [entry for entry in left if not _is_respelt(entry)],
-        "respelt": list(filter(_is_respelt, left)),
+        "left": [entry for entry in left if not report.is_respelt(entry)],
+        "respelt": list(filter(report.is_respelt, left)),
         **({} if shown is None else {"source": sources(shown, described, bodies)}),
     }
-
-
-def _is_respelt(entry: Mapping[str, str]) -> bool:
-    return entry["reason"].startswith("respelt")
 
 
 def _group(

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from onnxfuse.errors import OnnxfuseError
+from onnxfuse.format.body import Array
 
 # A tensor of up to this many bytes belongs in the model's own file, where shape inference can read it.
 SMALL = 1024
@@ -52,6 +55,13 @@ class Weights:
             file.seek(offset)
             for done in range(0, length, _CHUNK):
                 yield file.read(min(_CHUNK, length - done))
+
+    def array(self, tensor: ir.TensorProtocol) -> Array:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor.numpy()
+        path, offset, _ = self.locate(ir.serde.serialize_tensor(tensor))
+        elements = np.fromfile(path, tensor.dtype.numpy(), tensor.size, offset=offset)
+        return elements.reshape(tensor.shape.numpy())
 
     def embed_if_small(self, tensor: onnx.TensorProto) -> None:
         if uses_external_data(tensor) and self.locate(tensor)[2] <= SMALL:

@@ -12,6 +12,7 @@ from onnxfuse.devices import Device
 from onnxfuse.format.body import Body
 from onnxfuse.format.groups import is_group
 from onnxfuse.rewriters.choosing import Choices, Chooser
+from onnxfuse.rewriters.denormals import Reader, flush
 from onnxfuse.rewriters.inlining import inline
 from onnxfuse.rewriters.legality import Backend, Legality
 from onnxfuse.rewriters.outline import Group, outline
@@ -24,7 +25,12 @@ type Vetter = Callable[[Sequence[Body]], Mapping[Body, str]]
 
 
 def fuse(
-    model: ir.Model, domain: str, backend: Backend, choices: Choices, vet: Vetter = lambda bodies: {}
+    model: ir.Model,
+    read: Reader,
+    domain: str,
+    backend: Backend,
+    choices: Choices,
+    vet: Vetter = lambda bodies: {},
 ) -> dict[ir.Node, str]:
     """Rewrites the model in place. Returns the nodes that stay out of groups, each with the reason."""
     # A function is written out at all its calls or at none, so one skipped call keeps them all.
@@ -33,7 +39,7 @@ def fuse(
     facts = infer(model, choices.samples)
     tidy(model, facts)
     may_respell = choices.device is Device.CPU and not choices.fuse_all
-    respelt = respell(model, facts, choices.skips) if may_respell else {}
+    respelt = respell(model, facts, choices.skips) | flush(model, read, choices.skips) if may_respell else {}
     remove_unused(model, ())
     legality, folded = Legality(facts, model.opset_imports, backend), set[ir.Value]()
     choosers = [Chooser(graph, legality, choices, folded) for graph in model.graphs()]

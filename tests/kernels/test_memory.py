@@ -61,5 +61,7 @@ def test_results_larger_than_the_cache_are_right_wherever_they_lie(leads, shape)
     )
     library, a, b, c = library_of([kernel]), normal(*shape), normal(*shape, seed=1), normal(shape[1])
     place = library.run(kernel, [a, b, c])[0].ctypes.data
-    (y,) = library.run(kernel, [moved(a, place - leads[0]), moved(b, place - leads[1]), c])
-    np.testing.assert_array_equal(y, a - b + c)
+    inputs = [moved(a, place - leads[0]), moved(b, place - leads[1]), c]
+    # On Skylake, only the AVX2 code streams.
+    for isa in runnable_isas()[-2:]:
+        assert np.array_equal(library.run(kernel, inputs, isa)[0], a - b + c)

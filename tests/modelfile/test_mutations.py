@@ -47,6 +47,7 @@ def test_mutated_files(seed, tmp_path):
                 if not groups.calls(skeleton_of(source)):
                     fuse(
                         source.model,
+                        source.weights.array,
                         DOMAIN + digest(source, ""),
                         backend,
                         Choices(fuse_all=rng.random() < 0.5),

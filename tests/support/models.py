@@ -32,7 +32,7 @@ def normal(*shape, seed=0):
 def rewritten(model, **choices):
     """The fused model, and the reason why each node that is left, by its label, is."""
     source = read(model)
-    refusals = fuse(source.model, DOMAIN, backend, Choices(**choices))
+    refusals = fuse(source.model, source.weights.array, DOMAIN, backend, Choices(**choices))
     fused = skeleton_of(source)
     for name, value in source.model.graph.initializers.items():
         fused.graph.initializer.append(onnx.numpy_helper.from_array(value.const_value.numpy(), name))
