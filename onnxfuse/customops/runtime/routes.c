@@ -4,7 +4,6 @@
 
 enum {
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
-    NEAR_BYTES = 2 << 20,       // one that touches less finds it all in the second caches
     LONG_ROW = 2048,            // a run this long can be streamed whatever its ends, or backwards
     FAR_ELEMENTS = 1 << 20,     // fewer are in a near cache, and prefetching them delays a pass,
     BUSY_WORK = 16,             // unless it computes this much for each
@@ -153,7 +152,7 @@ void of_choose_ways(of_tiling *tiling, const of_loop *loop, int isa) {
         if (is_bulk(loop, k)) bytes += loop->nest->roles[k].width * loop->rows * loop->length;
     of_route *last = &tiling->route[tiling->routes - 1];
     // Those cores stream slowly, and on their own they ask for too little ahead.
-    if (of_is_skylake(isa) && bytes >= NEAR_BYTES && runs_on(tiling, loop))
+    if (of_is_skylake(isa) && runs_on(tiling, loop))
         tiling->route[0].way = OF_PREFETCHED;
     else if (bytes >= UNCACHED_BYTES)
         last->way = streamed_way(last, loop);
