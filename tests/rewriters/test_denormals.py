@@ -39,6 +39,13 @@ def test_denormal_weights_become_zeros_in_the_fused_model_alone(stored, tmp_path
     assert "Respelt 1 node " in "".join(optimised(result.report))
 
 
+@pytest.mark.parametrize("nodes", ["y = Conv(x, w, b)", "c = Conv(x, w)  y = Add(c, b)"])
+def test_so_do_those_of_a_bias(nodes):
+    shape = (16, 1, 1) if "Add" in nodes else (16,)
+    model = parse(GRAPH.replace("y = Conv(x, w)", nodes), b=DECAYED[1].reshape(shape), w=CLEAN)
+    np.testing.assert_array_equal(weights_of(rewritten(model)[0]), CLEAN[1].reshape(shape))
+
+
 @pytest.mark.parametrize(
     ("graph", "weights", "choices"),
     [
