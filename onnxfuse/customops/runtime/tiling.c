@@ -18,6 +18,7 @@ enum {
     LEAST_TURNED = 128,        // of one that is transposed, so that its source is read in long runs
     MOST_FOLDED = 256,         // rows, whose columns a block adds up in their own type
     ALIGNMENT = 64,            // so that whole vectors fit, and two threads seldom share a cache line
+    FEW_TASKS = 4,
     MAX_TASKS = 64,
     LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
     FEW_GROUPS = 4,
@@ -188,6 +189,14 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
         }
 }
 
+// An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
+// Starting one costs a fifth of a grain, so past the first few they grow in size as fast as in number.
+static int64_t count_tasks(int64_t work, int64_t grain) {
+    int64_t tasks = 1;
+    while (tasks < MAX_TASKS && work >= 2 * tasks * grain * of_most(2 * tasks / FEW_TASKS, 1)) tasks *= 2;
+    return tasks;
+}
+
 int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     const of_nest *nest = loop->nest;
     if (loop->reduced) turn_short_rows(loop);
@@ -207,10 +216,7 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
     // Columns so long that even a narrow strip of them leaves the cache are better read in whole rows.
     if (tiling->routes > 1 && keeps_columns(loop) && n > ALIGNMENT && loop->length * ALIGNMENT > COLUMN_GROUP)
         return 0;
-    // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
-    tiling->tasks = work < 2 * call->grain
-                        ? 1
-                        : 1ll << (63 - __builtin_clzll((uint64_t)of_least(work / call->grain, MAX_TASKS)));
+    tiling->tasks = count_tasks(work, call->grain);
     if (total && total <= SMALLEST_TILE && tiling->tasks == 1)
         for (int axis = 0; axis < loop->rank; axis++) tiling->extents[axis] = loop->sizes[axis];
     else
