@@ -133,14 +133,14 @@ class Nest:
     def prefetched(self, each: Pass) -> list[Value]:
         """What a pass asks the CPU's cache for as it goes, so that the memory is not idle while it computes.
 
-        The second pass asks for the next rows or columns that the first will load, and the last but one for
-        those that the last will store.
+        The busiest of the later passes asks for the next rows or columns that the first will load, and the
+        busiest of the earlier ones for those that the last will store.
         """
         full = [other for other in self.passes if not other.once]
         if len(full) < 2:
             return []
-        wanted = [x for x in full[0].loads if each is full[1]]
-        wanted += [stage.target for stage in full[-1].stages if each is full[-2]]
+        wanted = [x for x in full[0].loads if each is max(full[1:], key=self.work)]
+        wanted += [stage.target for stage in full[-1].stages if each is max(full[:-1], key=self.work)]
         return [x for x in self.operands if x in wanted and self.is_dense(x)]
 
     def work(self, each: Pass) -> int:

@@ -117,11 +117,11 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 #define of_stream of_store
 #endif
 
-// `row` is null where nothing is to be fetched.
+// Into the second cache. `row` is null where nothing is to be fetched.
 #define of_prefetch(type, row)                                                        \
     if (whole && __builtin_expect(!!(row), 0))                                        \
         _Pragma("GCC unroll 4") for (size_t at = 0; at < sizeof(type); at += OF_LINE) \
-            __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at)
+            __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at, 0, 2)
 
 // For an operand that the block itself loads or stores, with `period` elements to a lane.
 #ifdef __AVX512F__
