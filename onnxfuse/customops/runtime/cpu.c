@@ -149,6 +149,7 @@ static void transfer(const cursor *at, view to, view from, const of_role *role, 
     const int down = choose_down(at, axes, to.strides[0] > 1 ? to.strides : from.strides, n);
     const int64_t rows = axes ? run_length(at, both, down, &axes) : 1;
     of_rectangle shape = {{to.strides[0], to.strides[down]}, {from.strides[0], from.strides[down]}, rows, n};
+    shape.is_far = is_far(at->job->loop);
     const of_mover move = at->job->rectangles->choose(&shape, role);
     do
         move((void *)(intptr_t)both[0].start, (const void *)(intptr_t)both[1].start, &shape);

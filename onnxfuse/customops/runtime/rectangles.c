@@ -47,6 +47,9 @@ INLINE void transpose_words(words *rows) {
     }
 }
 
+#define PREFETCH_ROWS(rows, first, stride) \
+    UNROLLED for (int j = 0; j < rows; j++) __builtin_prefetch(first + j * stride, 0, 2)
+
 #define DEFINE_TRANSPOSE(T, side)                                                                            \
     typedef T T##_##side __attribute__((vector_size(side * sizeof(T)), aligned(1), may_alias));              \
     INLINE void square##side##_##T(T *to, int64_t down, const T *from, int64_t across) {                     \
@@ -73,6 +76,9 @@ INLINE void transpose_words(words *rows) {
                 for (int64_t row = top, x = of_least(k, n - side); row < top + band; row += side) {          \
                     const int64_t y = of_least(row, rows - side);                                            \
                     const T *const corner = from + x * in.across + y;                                        \
+                    /* The next square is asked for. A CPU follows few streams, and these are many. */       \
+                    if (out.down != n) PREFETCH_ROWS(side, to + y * out.down + x + side, out.down);          \
+                    if (shape->is_far) PREFETCH_ROWS(side, corner + side * in.across, in.across);            \
                     square##side##_##T(to + y * out.down + x, out.down, corner, in.across);                  \
                 })
 
@@ -171,7 +177,7 @@ static of_mover copier(of_rectangle *shape, int64_t width) {
         const int packs = to.across == 1 && to.down == n && n > 1 && (!from.across || from.down == 1);
         const int runs_down = to.across != 1 && to.down == 1 && (rows >= 8 || to.across == rows || rows > 4);
         if (n < 8 ? rows > n && !packs : runs_down)
-            *shape = (of_rectangle){turned(to), turned(from), n, rows};
+            *shape = (of_rectangle){turned(to), turned(from), n, rows, shape->is_far};
     }
     if (width < 4) return width == 1 ? copier_byte1(shape) : copier_byte2(shape);
     return width == 4 ? copier_byte4(shape) : copier_byte8(shape);

@@ -5,8 +5,7 @@
 enum {
     UNCACHED_BYTES = 48 << 20,  // a loop that touches more would push its own results out of the last cache
     LONG_ROW = 2048,            // a run this long can be streamed whatever its ends, or backwards
-    FAR_ELEMENTS = 1 << 20,     // fewer are in a near cache, and prefetching them delays a pass,
-    BUSY_WORK = 16,             // unless it computes this much for each
+    BUSY_WORK = 16,             // a pass that computes this much is not delayed by a needless prefetch
     PAGE = 4096,
     IN_FLIGHT = 384,  // the bytes that a loop has yet to store when it loads the next
 };
@@ -47,8 +46,7 @@ void of_connect(of_route *route, const of_loop *loop, const of_block *blocks, in
     const of_pass *pass = &nest->pass[number];
     route->once = pass->once, route->flat = flat || pass->once;
     route->ports = route->loads = route->hints = 0, route->way = OF_PLAINLY;
-    const int is_far = loop->rows * loop->length >= FAR_ELEMENTS;
-    route->prefetches = loop->together && (is_far || pass->work >= BUSY_WORK);
+    route->prefetches = loop->together && (is_far(loop) || pass->work >= BUSY_WORK);
     int expected = blocks[1] != NULL;
     for (int k = 0; k < loop->operands; k++) {
         if (!(nest->roles[k].feeds & pass->stores)) continue;

@@ -3,6 +3,13 @@
 
 #include "vector.h"
 
+// The most lanes in use at a row's end. If that is half of them, the compiler drops the other registers' work.
+#if defined __clang__ && defined OF_LONG_CHAINS && OF_REGISTER == 64
+#define OF_END_LANES (OF_LANES / 2)
+#else
+#define OF_END_LANES OF_LANES
+#endif
+
 // These move the first `bytes` of a vector of `size` bytes, and touch no memory beyond them.
 #ifdef __AVX512F__
 typedef char of_piece __attribute__((vector_size(64)));
@@ -134,8 +141,8 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
 #endif
 
 OF_INLINE mask of_in_use(int64_t count) {
-    const mask none = {0};
-    return count == OF_LANES ? ~none : of_less(OF_BY_LANE(none, lane), of_const(mask, count));
+    const mask none = {0}, possible = OF_BY_LANE(none, -(lane < OF_END_LANES));
+    return count == OF_LANES ? ~none : possible & of_less(OF_BY_LANE(none, lane), of_const(mask, count));
 }
 #define of_trap(number, condition, value) \
     (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
@@ -201,8 +208,12 @@ OF_INLINE of_row of_cut_row(int64_t n, const char *anchor, int64_t width, int ba
         enum { whole = 1 };                                                                                  \
         __VA_ARGS__                                                                                          \
     }                                                                                                        \
-    for (int64_t first = cut.tail, count = (n) - first, next = cut.head; count | next;                       \
-         first = 0, count = next, next = 0) {                                                                \
+    for (int64_t first = cut.tail, left = (n) - first, next = cut.head; left | next;) {                      \
         enum { whole = 0 };                                                                                  \
+        const int64_t count = OF_END_LANES < OF_LANES && (uint64_t)left > OF_END_LANES ? OF_END_LANES : left; \
         if (count) { __VA_ARGS__ }                                                                           \
+        if (count < left)                                                                                    \
+            first += count, left -= count;                                                                   \
+        else                                                                                                 \
+            first = 0, left = next, next = 0;                                                                \
     }

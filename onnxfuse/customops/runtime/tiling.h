@@ -16,6 +16,9 @@ static inline int is_local(const of_loop *loop, int k) {
     return loop->nest->roles[k].is_private && loop->together;
 }
 
+// Fewer elements are often in a near cache, and prefetching them only takes time.
+static inline int is_far(const of_loop *loop) { return loop->rows * loop->length >= 1 << 20; }
+
 // One operand of one pass.
 typedef struct {
     uint8_t operand;
@@ -78,6 +81,7 @@ typedef struct {
 typedef struct {
     of_grid to, from;
     int64_t rows, n;
+    int is_far;  // whether it is part of a loop that is too large for the near caches
 } of_rectangle;
 
 typedef void (*of_mover)(void *to, const void *from, const of_rectangle *shape);
