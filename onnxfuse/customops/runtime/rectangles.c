@@ -76,8 +76,8 @@ INLINE void transpose_words(words *rows) {
                 for (int64_t row = top, x = of_least(k, n - side); row < top + band; row += side) {          \
                     const int64_t y = of_least(row, rows - side);                                            \
                     const T *const corner = from + x * in.across + y;                                        \
-                    /* The next square is asked for. A CPU follows few streams, and these are many. */       \
-                    if (out.down != n) PREFETCH_ROWS(side, to + y * out.down + x + side, out.down);          \
+                    /* Squares to come are asked for. A CPU follows few streams, and these are many. */      \
+                    if (out.down != n) PREFETCH_ROWS(side, to + y * out.down + x + 2 * side, out.down);      \
                     if (shape->is_far) PREFETCH_ROWS(side, corner + side * in.across, in.across);            \
                     square##side##_##T(to + y * out.down + x, out.down, corner, in.across);                  \
                 })
