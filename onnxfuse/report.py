@@ -49,10 +49,6 @@ def left(refusals: Mapping[ir.Node, str]) -> list[dict[str, str]]:
     return [{"node": groups.label(node), "op": node.op_type, "reason": why} for node, why in refusals.items()]
 
 
-def is_respelt(entry: Mapping[str, str]) -> bool:
-    return entry["reason"].startswith("respelt")
-
-
 def count(model: onnx.ModelProto) -> dict[str, int]:
     """The nodes of the model's graphs by op. Constants are data, not work."""
     nodes = (node for graph in graphs(model) for node in graph.node)

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from onnxfuse.report import is_respelt
 from onnxfuse.terminal import table
 
 type Data = Mapping[str, Any]
@@ -18,7 +17,7 @@ _ROWS, _OPS = 12, 8
 def optimised(report: Data) -> Iterator[str]:
     yield from _changes(report)
     yield ""
-    if respelt := sum(map(is_respelt, report.get("left", ()))):
+    if respelt := sum(entry["reason"].startswith("respelt") for entry in report["left"]):
         yield f"Respelt {_some(respelt, 'node')} for onnxruntime's sake; `onnxfuse explain` says how."
     yield from _checks(report)
     if "bench" in report:

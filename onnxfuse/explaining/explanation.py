@@ -66,10 +66,14 @@ def explain(source: Source, choices: Choices, shown: str | None) -> dict[str, An
         "ops_before": report.count(before),
         "ops_after": report.count(after),
         "groups": described,
-        "left": [entry for entry in left if not report.is_respelt(entry)],
-        "respelt": list(filter(report.is_respelt, left)),
+        "left": [entry for entry in left if not _is_respelt(entry)],
+        "respelt": list(filter(_is_respelt, left)),
         **({} if shown is None else {"source": sources(shown, described, bodies)}),
     }
+
+
+def _is_respelt(entry: Mapping[str, str]) -> bool:
+    return entry["reason"].startswith("respelt")
 
 
 def _group(
