@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from onnxfuse.checking.check import compare
+from onnxfuse.checking.expected import expected
 from onnxfuse.customops.toolchain import host
 from onnxfuse.kernels.cpu.source import cpu_source
 from tests.support.harness import cpu_harness
@@ -43,6 +45,22 @@ def test_operand_that_is_not_the_expected_channel_is_still_read_rightly():
     assert "of_load_channel" in cpu_source(kernel)
     for x in map(partial(normal, 100), [3, 1, 2, 4, 7]):
         np.testing.assert_array_equal(library_of([kernel]).run(kernel, [x])[0], x[:, :1] - x[:, -1:])
+
+
+def test_widest_vectors_take_rows_of_every_length(tmp_path):
+    graphs = [
+        "(float[N3,N512] x) => (float[] y) { s = Softmax(x)  y = Gelu(s) }",
+        "(float[N512,2] x) => (float[] y) { a, b = Split<axis = 1, num_outputs = 2>(x)  g = Gelu(a)  y = Concat<axis = 1>(b, g) }",
+    ]
+    kernels = list(map(kernel_of, graphs))
+    assert all("OF_LONG_CHAINS" in cpu_source(kernel) for kernel in kernels)
+    with cpu_harness(kernels, host(), tmp_path, runnable_isas()[-2:]) as run:
+        for n in [*range(1, 131), *range(1024, 1088, 7)]:
+            for kernel, x in zip(kernels, [normal(3, n), normal(n, 2)], strict=True):
+                (wanted,) = expected(kernel.body, [x])
+                assert all(
+                    compare(run(kernel, [x], isa)[0], wanted) == x.size for isa in runnable_isas()[-2:]
+                )
 
 
 def moved(array, place):

@@ -3,30 +3,6 @@
 
 #include "rows.h"
 
-// index(lane, ...) for each lane, as the constants that a shuffle takes.
-#define OF_LIST2(k, index, ...) index((k), __VA_ARGS__), index((k + 1), __VA_ARGS__)
-#define OF_LIST4(k, ...) OF_LIST2(k, __VA_ARGS__), OF_LIST2(k + 2, __VA_ARGS__)
-#define OF_LIST8(k, ...) OF_LIST4(k, __VA_ARGS__), OF_LIST4(k + 4, __VA_ARGS__)
-#define OF_LIST16(k, ...) OF_LIST8(k, __VA_ARGS__), OF_LIST8(k + 8, __VA_ARGS__)
-#define OF_LIST32(k, ...) OF_LIST16(k, __VA_ARGS__), OF_LIST16(k + 16, __VA_ARGS__)
-#define OF_LIST64(k, ...) OF_LIST32(k, __VA_ARGS__), OF_LIST32(k + 32, __VA_ARGS__)
-#define OF_LIST128(k, ...) OF_LIST64(k, __VA_ARGS__), OF_LIST64(k + 64, __VA_ARGS__)
-#if OF_LANES == 2
-#define OF_LIST(...) OF_LIST2(0, __VA_ARGS__)
-#elif OF_LANES == 4
-#define OF_LIST(...) OF_LIST4(0, __VA_ARGS__)
-#elif OF_LANES == 8
-#define OF_LIST(...) OF_LIST8(0, __VA_ARGS__)
-#elif OF_LANES == 16
-#define OF_LIST(...) OF_LIST16(0, __VA_ARGS__)
-#elif OF_LANES == 32
-#define OF_LIST(...) OF_LIST32(0, __VA_ARGS__)
-#elif OF_LANES == 64
-#define OF_LIST(...) OF_LIST64(0, __VA_ARGS__)
-#else
-#define OF_LIST(...) OF_LIST128(0, __VA_ARGS__)
-#endif
-
 // A vector of each of `period` channels takes that many parts of the row. This moves `first` and `count` to
 // one.
 #define OF_IN_PART(period, part, ...)                                                                    \

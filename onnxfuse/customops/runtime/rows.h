@@ -3,12 +3,35 @@
 
 #include "vector.h"
 
-// The most lanes in use at a row's end. If that is half of them, the compiler drops the other registers' work.
-#if defined __clang__ && defined OF_LONG_CHAINS && OF_REGISTER == 64
-#define OF_END_LANES (OF_LANES / 2)
+// index(lane, ...) for each lane, as constants. A loop over the lanes would take long to compile.
+#define OF_LIST2(k, index, ...) index((k), __VA_ARGS__), index((k + 1), __VA_ARGS__)
+#define OF_LIST4(k, ...) OF_LIST2(k, __VA_ARGS__), OF_LIST2(k + 2, __VA_ARGS__)
+#define OF_LIST8(k, ...) OF_LIST4(k, __VA_ARGS__), OF_LIST4(k + 4, __VA_ARGS__)
+#define OF_LIST16(k, ...) OF_LIST8(k, __VA_ARGS__), OF_LIST8(k + 8, __VA_ARGS__)
+#define OF_LIST32(k, ...) OF_LIST16(k, __VA_ARGS__), OF_LIST16(k + 16, __VA_ARGS__)
+#define OF_LIST64(k, ...) OF_LIST32(k, __VA_ARGS__), OF_LIST32(k + 32, __VA_ARGS__)
+#define OF_LIST128(k, ...) OF_LIST64(k, __VA_ARGS__), OF_LIST64(k + 64, __VA_ARGS__)
+#if OF_LANES == 2
+#define OF_LIST(...) OF_LIST2(0, __VA_ARGS__)
+#elif OF_LANES == 4
+#define OF_LIST(...) OF_LIST4(0, __VA_ARGS__)
+#elif OF_LANES == 8
+#define OF_LIST(...) OF_LIST8(0, __VA_ARGS__)
+#elif OF_LANES == 16
+#define OF_LIST(...) OF_LIST16(0, __VA_ARGS__)
+#elif OF_LANES == 32
+#define OF_LIST(...) OF_LIST32(0, __VA_ARGS__)
+#elif OF_LANES == 64
+#define OF_LIST(...) OF_LIST64(0, __VA_ARGS__)
 #else
-#define OF_END_LANES OF_LANES
+#define OF_LIST(...) OF_LIST128(0, __VA_ARGS__)
 #endif
+
+#define OF_XOR(lane, bits) ((lane) ^ (bits))
+#define OF_NUMBERED(type) ((type){OF_LIST(OF_XOR, 0)})
+
+// The most lanes in use at a row's end. Of four wide registers, the compiler then drops two there.
+#define OF_END_LANES (OF_LANES * OF_WIDEST > 128 ? OF_LANES / 2 : OF_LANES)
 
 // These move the first `bytes` of a vector of `size` bytes, and touch no memory beyond them.
 #ifdef __AVX512F__
@@ -81,7 +104,7 @@ static const int64_t count __attribute__((unused)) = OF_LANES;
         __builtin_memcpy(&element, row, sizeof element); \
         of_const(type, element);                         \
     })
-#define of_count(type, row) (of_uniform(type, row) + first + OF_BY_LANE((type){0}, lane))
+#define of_count(type, row) (of_uniform(type, row) + first + OF_NUMBERED(type))
 #define of_load(type, row)                                                                           \
     ({                                                                                               \
         type loaded = {0};                                                                           \
@@ -130,19 +153,20 @@ OF_INLINE int of_write_past(const char *vector, size_t size, char *to) {
         _Pragma("GCC unroll 4") for (size_t at = 0; at < sizeof(type); at += OF_LINE) \
             __builtin_prefetch((row) + first * sizeof(OF_ELEMENT(type)) + at, 0, 2)
 
-// For an operand that the block itself loads or stores, with `period` elements to a lane.
+// For an operand that the block itself loads or stores, with `period` elements to a lane. Only Skylake asks.
 #ifdef __AVX512F__
-#define of_look_ahead(type, row, period)                                                       \
-    if (whole && __builtin_expect(way == OF_PREFETCHED, 0))                                    \
+enum { OF_LOOK_AHEAD = 1536 };  // bytes
+#define of_look_ahead(type, row, period)                                                        \
+    if (whole && __builtin_expect(way == OF_PREFETCHED, 0))                                     \
         _Pragma("GCC unroll 16") for (size_t at = 0; at < period * sizeof(type); at += OF_LINE) \
-            __builtin_prefetch((row) + first * period * sizeof(OF_ELEMENT(type)) + at + 1536)
+            __builtin_prefetch((row) + first * period * sizeof(OF_ELEMENT(type)) + at + OF_LOOK_AHEAD)
 #else
 #define of_look_ahead(type, row, period)
 #endif
 
 OF_INLINE mask of_in_use(int64_t count) {
-    const mask none = {0}, possible = OF_BY_LANE(none, -(lane < OF_END_LANES));
-    return count == OF_LANES ? ~none : possible & of_less(OF_BY_LANE(none, lane), of_const(mask, count));
+    const mask lanes = OF_NUMBERED(mask), possible = of_less_equal(lanes, of_const(mask, OF_END_LANES - 1));
+    return count == OF_LANES ? ~(mask){0} : possible & of_less(lanes, of_const(mask, count));
 }
 #define of_trap(number, condition, value) \
     (faults |= (uint64_t)of_any((condition) & of_in_use(count)) << (number), value)
@@ -153,7 +177,7 @@ OF_INLINE mask of_in_use(int64_t count) {
     ({                                                                                         \
         const OF_ELEMENT(type) *const from = (const void *)(intptr_t)(address)[0];             \
         const u64 at = (u64)(positions), end = from ? (u64)(elements) : (u64){0};              \
-        const mask apart = ~of_equal(at - OF_BY_LANE(at, lane), of_const(u64, at[0]));         \
+        const mask apart = ~of_equal(at - OF_NUMBERED(u64), of_const(u64, at[0]));             \
         type fetched = {0};                                                                    \
         if (at[0] < end[0] && at[0] + count <= end[0] && !of_any(apart & of_in_use(count))) {  \
             const char *const run = (const char *)(from + at[0]);                              \
@@ -166,18 +190,23 @@ OF_INLINE mask of_in_use(int64_t count) {
         fetched;                                                                               \
     })
 
-// A row's total has a share in each lane. Compilers turn the rounds that combine them into shuffles.
+// A row's total has a share in each lane. Each round combines the shares in pairs.
 #define of_update(total, value) (total = whole ? (value) : of_select(of_in_use(count), value, total))
+#define OF_FOLD_ROUND(fold, total, half)                                                              \
+    if (half < OF_LANES) {                                                                            \
+        typedef OF_PLAIN(total) shares;                                                               \
+        const shares other = __builtin_shufflevector(total, total, OF_LIST(OF_XOR, half % OF_LANES)); \
+        const shares peak = of_select(of_less(total, other), other, total);                           \
+        const OF_SIGNED(total) is_nan = (other != other) & -(fold == OF_MAX);                         \
+        total = fold == OF_SUM       ? total + other                                                  \
+                : fold == OF_PRODUCT ? total * other                                                  \
+                                     : (shares)((OF_SIGNED(total))peak | is_nan);                     \
+    }
 #define of_store_total(to, fold, total)                                                             \
     do {                                                                                            \
-        _Pragma("GCC unroll 8") for (int half = OF_LANES / 2; half; half /= 2) {                    \
-            const OF_PLAIN(total) other = OF_BY_LANE(total, total[lane ^ half]);                    \
-            const OF_PLAIN(total) peak = of_select(of_less(total, other), other, total);            \
-            const OF_SIGNED(total) is_nan = (other != other) & -(fold == OF_MAX);                   \
-            total = fold == OF_SUM       ? total + other                                            \
-                    : fold == OF_PRODUCT ? total * other                                            \
-                                         : (OF_PLAIN(total))((OF_SIGNED(total))peak | is_nan);      \
-        }                                                                                           \
+        OF_FOLD_ROUND(fold, total, 64)                                                              \
+        OF_FOLD_ROUND(fold, total, 32) OF_FOLD_ROUND(fold, total, 16) OF_FOLD_ROUND(fold, total, 8) \
+        OF_FOLD_ROUND(fold, total, 4) OF_FOLD_ROUND(fold, total, 2) OF_FOLD_ROUND(fold, total, 1)   \
         __builtin_memcpy(to, &total, sizeof total[0]);                                              \
     } while (0)
 
@@ -202,18 +231,19 @@ OF_INLINE of_row of_cut_row(int64_t n, const char *anchor, int64_t width, int ba
 }
 
 // The statements run on a row's whole vectors, and then on the partial ones at its ends.
-#define OF_FOR_EACH_VECTOR(n, anchor, width, backwards, ...)                                                 \
-    const of_row cut = of_cut_row(n, anchor, width, backwards);                                              \
-    for (int64_t first = cut.first; first != cut.end; first += cut.step) {                                   \
-        enum { whole = 1 };                                                                                  \
-        __VA_ARGS__                                                                                          \
-    }                                                                                                        \
-    for (int64_t first = cut.tail, left = (n) - first, next = cut.head; left | next;) {                      \
-        enum { whole = 0 };                                                                                  \
-        const int64_t count = OF_END_LANES < OF_LANES && (uint64_t)left > OF_END_LANES ? OF_END_LANES : left; \
-        if (count) { __VA_ARGS__ }                                                                           \
-        if (count < left)                                                                                    \
-            first += count, left -= count;                                                                   \
-        else                                                                                                 \
-            first = 0, left = next, next = 0;                                                                \
+#define OF_FOR_EACH_VECTOR(n, anchor, width, backwards, ...)                            \
+    const of_row cut = of_cut_row(n, anchor, width, backwards);                         \
+    for (int64_t first = cut.first; first != cut.end; first += cut.step) {              \
+        enum { whole = 1 };                                                             \
+        __VA_ARGS__                                                                     \
+    }                                                                                   \
+    for (int64_t first = cut.tail, left = (n) - first, next = cut.head; left | next;) { \
+        enum { whole = 0 };                                                             \
+        const int is_cut = OF_END_LANES < OF_LANES && (uint64_t)left > OF_END_LANES;    \
+        const int64_t count = is_cut ? OF_END_LANES : left;                             \
+        if (count) { __VA_ARGS__ }                                                      \
+        if (is_cut)                                                                     \
+            first += count, left -= count;                                              \
+        else                                                                            \
+            first = 0, left = next, next = 0;                                           \
     }

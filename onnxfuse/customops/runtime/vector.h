@@ -6,8 +6,8 @@
 #include "kernel.h"
 
 // A value of two registers interleaves two chains of dependent operations. GCC would keep it in memory.
-// Long chains need four where registers are narrow.
-#if defined __clang__ && defined OF_LONG_CHAINS && OF_REGISTER >= 32
+// Long chains need four, if a mask can still number the lanes.
+#if defined __clang__ && defined OF_LONG_CHAINS && OF_REGISTER >= 32 && 4 * OF_REGISTER / OF_WIDEST <= 128
 #define OF_LANES (4 * OF_REGISTER / OF_WIDEST)
 #elif defined __clang__
 #define OF_LANES (2 * OF_REGISTER / OF_WIDEST)

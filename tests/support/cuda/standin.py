@@ -22,6 +22,11 @@ from onnxfuse.kernels.statements import c_string
 HERE = Path(__file__).parent
 ARCHITECTURE = 90
 BATCH = 40
+# These save a third of g++'s time under the sanitisers. A null or wild pointer still faults.
+QUICKLY = (
+    *("-fno-exceptions", "-fno-sanitize=null,vptr,pointer-overflow"),
+    "--param=asan-instrumentation-with-call-threshold=0",
+)
 
 
 def cxx(*flags):
@@ -39,7 +44,8 @@ def source_of(kernels):
 
 def kernel_jobs(kernels, toolchain):
     """Compile the kernels' own CUDA source for the host."""
-    return [partial(toolchain.compile, with_shim(source_of(batch))) for batch in batched(kernels, BATCH)]
+    sources = (with_shim(source_of(batch)) for batch in batched(kernels, BATCH))
+    return [partial(toolchain.compile, source, QUICKLY) for source in sources]
 
 
 def image_jobs(kernels, toolchain):
