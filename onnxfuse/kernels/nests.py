@@ -131,17 +131,20 @@ class Nest:
         return bool(operand.attr) and 1 in strides[:-1] and strides[-1] > 1
 
     def prefetched(self, each: Pass) -> list[Value]:
-        """What a pass asks the CPU's cache for as it goes, so that the memory is not idle while it computes.
+        """What a pass asks the CPU's cache for as it goes, so that memory is not idle while it computes."""
+        return [x for x in self.operands if self._prefetchers.get(x) is each and self.is_dense(x)]
 
-        The busiest of the later passes asks for the next rows or columns that the first will load, and the
-        busiest of the earlier ones for those that the last will store.
+    @cached_property
+    def _prefetchers(self) -> dict[Value, Pass]:
+        """The busiest of the later passes asks for the next rows or columns that the first will load.
+
+        The busiest of the earlier ones asks for those that the last will store.
         """
-        full = [other for other in self.passes if not other.once]
+        full = [each for each in self.passes if not each.once]
         if len(full) < 2:
-            return []
-        wanted = [x for x in full[0].loads if each is max(full[1:], key=self.work)]
-        wanted += [stage.target for stage in full[-1].stages if each is max(full[:-1], key=self.work)]
-        return [x for x in self.operands if x in wanted and self.is_dense(x)]
+            return {}
+        loaded = dict.fromkeys(full[0].loads, max(full[1:], key=self.work))
+        return loaded | dict.fromkeys((x.target for x in full[-1].stages), max(full[:-1], key=self.work))
 
     def work(self, each: Pass) -> int:
         """The cost of one element, in float32 additions."""

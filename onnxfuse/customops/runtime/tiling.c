@@ -22,6 +22,7 @@ enum {
     MAX_TASKS = 64,
     LEAST_TILES = 16,  // with fewer, or under two to a task, one more would unbalance the threads
     FEW_GROUPS = 4,
+    SPLIT_GRAINS = 8,  // the least work that pays for starting the threads again for each pass
 };
 
 static int has_short_rows(const of_loop *loop) {
@@ -190,7 +191,7 @@ static void lay_out(of_tiling *tiling, of_loop *loop) {
 }
 
 // An even number of equal tasks keeps each thread on the part that its cache holds from the last run.
-// Starting one costs a fifth of a grain, so past the first few they grow in size as fast as in number.
+// Each takes time to start, so past the first few they grow in size as fast as in number.
 static int64_t count_tasks(int64_t work, int64_t grain) {
     int64_t tasks = 1;
     while (tasks < MAX_TASKS && work >= 2 * tasks * grain * of_most(2 * tasks / FEW_TASKS, 1)) tasks *= 2;
@@ -226,7 +227,7 @@ int of_tile(of_tiling *tiling, of_loop *loop, const of_call *call) {
 
     tiling->segments = 1;
     if (tiling->groups < FEW_GROUPS && tiling->pieces >= FEW_GROUPS &&
-        tiling->tasks > FEW_GROUPS * (tiling->routes > 1)) {
+        (tiling->routes == 1 || work >= SPLIT_GRAINS * call->grain)) {
         if (tiling->routes > 1) return 0;
         tiling->segments = of_least(tiling->pieces, tiling->tasks);
     }
