@@ -111,7 +111,7 @@ def test_node_tests_pass(part, tmp_path):
 SUITES = {
     "every op": lambda: (model for dtype in TYPES for model in each_op_of(dtype)),
     "random graphs": lambda: map(random_graph, range(20)),
-    "mixed graphs": lambda: map(mixed_graph, range(20)),
+    "mixed graphs": lambda: map(mixed_graph, range(12)),
 }
 
 

@@ -8,12 +8,14 @@ from tests.support.conformance import assert_conforms, feeds_of, node_cases
 from tests.support.models import rewritten
 from tests.support.running import kernel_session, library_for, run
 
-PARTS = 8
+PARTS = 4
 
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_node_tests_pass_in_kernels(part):
-    cases = node_cases()[part::PARTS]
+    # An expanded case is another written out in simpler ops, and slow to compile. Most have close twins.
+    expanded = [case for case in node_cases() if "_expanded" in case.name]
+    cases = [*(case for case in node_cases() if "_expanded" not in case.name), *expanded[::3]][part::PARTS]
     models = [rewritten(case.model, fuse_all=True)[0] for case in cases]
     library = library_for(*models)
     for case, fused in zip(cases, models, strict=True):

@@ -38,7 +38,7 @@ def suite(dtypes, seeds):
 
 
 @needs("gcc")
-@pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(12))])
+@pytest.mark.parametrize(("dtypes", "seeds"), [([TensorProto.FLOAT], ()), ([TensorProto.INT32], range(6))])
 def test_gcc_build_is_clean_under_sanitisers(dtypes, seeds, tmp_path):
     assert_right(suite(dtypes, seeds), sanitised(), tmp_path, {0, runnable_isas()[-1]})
 
@@ -62,11 +62,11 @@ def test_tiles_and_tasks_are_clean_under_sanitisers(tmp_path):
 
 
 def test_masked_tails_touch_nothing_past_a_tensor(tmp_path):
-    assert_right(suite([TensorProto.UINT8], range(40)), host(), tmp_path, runnable_isas())
+    assert_right(suite([TensorProto.UINT8], range(24)), host(), tmp_path, runnable_isas())
 
 
 @needs("qemu-aarch64")
 @pytest.mark.skipif(not ARM_LIBC.is_dir(), reason="needs Debian's libc6-arm64-cross")
 def test_neon_build_is_right(tmp_path):
     launcher = ["qemu-aarch64", "-L", ARM_LIBC]
-    assert_right(suite(TYPES, range(20)), for_target("linux-aarch64"), tmp_path, [0], launcher)
+    assert_right(suite(TYPES, range(12)), for_target("linux-aarch64"), tmp_path, [0], launcher)

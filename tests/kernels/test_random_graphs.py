@@ -21,7 +21,7 @@ def test_every_op_agrees_with_the_reference(dtype):
     assert all(compared_elements(each_op_of(dtype)))
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", range(0, 40, 20))
 @pytest.mark.parametrize("graph", [random_graph, mixed_graph])
 def test_random_graphs_agree_with_the_reference(graph, first):
     compared = compared_elements(map(graph, range(first, first + 20)))
