@@ -22,7 +22,7 @@ from onnxfuse.kernels.statements import c_string
 HERE = Path(__file__).parent
 ARCHITECTURE = 90
 BATCH = 40
-# These save a third of g++'s time under the sanitisers. A null or wild pointer still faults.
+# These save about a quarter of g++'s time under the sanitisers. A null or wild pointer still faults.
 QUICKLY = (
     *("-fno-exceptions", "-fno-sanitize=null,vptr,pointer-overflow"),
     "--param=asan-instrumentation-with-call-threshold=0",
